@@ -1,0 +1,26 @@
+import * as z from 'zod';
+import { DEFAULT_TASK_QUEUE } from './names.js';
+import { positiveInt } from './values.js';
+
+const properties = z.record(z.string(), z.string());
+
+export const lanceConfig = z.strictObject({
+  taskQueue: z.string().min(1).default(DEFAULT_TASK_QUEUE),
+  /** Lance's storage options by URI prefix. The longest matching prefix applies. */
+  storage: z.record(z.string(), properties).default({}),
+  /** Lance Namespace catalogs by the name that inputs use. */
+  catalogs: z.record(z.string(), z.strictObject({ impl: z.enum(['dir', 'rest']), properties })).default({}),
+  /** Paths and URI prefixes that tables and sources must lie under. Defaults to no limit. */
+  allowedRoots: z.array(z.string().min(1)).min(1).optional(),
+  /** Tasks that one worker runs at once; others wait. Defaults to its cores. Lower it when memory is short. */
+  maxConcurrentTasks: positiveInt.optional(),
+});
+
+/** The configuration as users write it. */
+export type LanceConfig = z.input<typeof lanceConfig>;
+export type ResolvedConfig = z.output<typeof lanceConfig>;
+
+/** Types the default export of `temporal.config.ts`. */
+export function defineConfig(config: LanceConfig): LanceConfig {
+  return config;
+}

@@ -1,0 +1,38 @@
+/** The workflow type behind each operation. */
+export const WORKFLOW_TYPES = {
+  write: 'lanceWrite',
+  overwriteWhere: 'lanceOverwriteWhere',
+  compact: 'lanceCompact',
+  createIndex: 'lanceCreateIndex',
+  optimizeIndices: 'lanceOptimizeIndices',
+  mergeColumns: 'lanceMergeColumns',
+  clone: 'lanceClone',
+  cleanup: 'lanceCleanup',
+  maintain: 'lanceMaintain',
+  inspect: 'lanceInspect',
+} as const;
+
+export type OperationName = keyof typeof WORKFLOW_TYPES;
+
+export const DEFAULT_TASK_QUEUE = 'lance';
+
+/** The query that every workflow answers with a {@link JobProgress}. */
+export const PROGRESS_QUERY = 'lanceProgress';
+
+export interface JobProgress {
+  phase: 'planning' | 'running' | 'committing' | 'finishing';
+  /** What the current tasks do, such as `rewriting fragments`. */
+  activity: string;
+  /** Rounds of plan, run and commit so far, counted from 1. */
+  round: number;
+  /** Tasks of all rounds so far. A further round adds to the total. */
+  tasksDone: number;
+  tasksTotal: number;
+  /** Rows and bytes that finished tasks handled. */
+  rows: number;
+  bytes: number;
+  /** Times that another writer got in first, so that a commit was rebased or work redone. */
+  conflicts: number;
+  /** Estimated milliseconds until the current tasks are done. */
+  etaMs?: number;
+}
