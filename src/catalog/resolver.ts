@@ -5,7 +5,7 @@ import { LanceError } from '../contract/failures.js';
 import type { TableRef } from '../contract/values.js';
 import type { Table } from '../lance/table.js';
 import { LocalStore } from '../storage/local.js';
-import type { Store } from '../storage/store.js';
+import { collect, type Store } from '../storage/store.js';
 
 export interface ResolveOptions {
   /** Declare the table if its catalog lacks it, on behalf of this job. A retry recognises its own declaration. */
@@ -15,6 +15,8 @@ export interface ResolveOptions {
   /** Ask the catalog again instead of using what this worker has cached. Planning and committing do. */
   fresh?: boolean;
 }
+
+export type TableScope = { folder: string } | { catalog: string; namespace: string[] };
 
 /** Turns the references in inputs into places and credentials. One instance serves a worker. */
 export class Resolver {
@@ -32,5 +34,33 @@ export class Resolver {
       throw new LanceError('UnsupportedTable', `${uri} is not on a local disk.`);
     }
     return Promise.resolve(new LocalStore(uri.startsWith('file:') ? fileURLToPath(uri) : resolve(uri)));
+  }
+
+  /** The store of another base path that the table's manifest names, for reading. */
+  sibling(_table: Table, uri: string): Promise<Store> {
+    return this.store(uri);
+  }
+
+  /** Deregisters the table if this job declared it and it is still empty. Call it after the staging is removed. */
+  undeclare(_ref: TableRef, _jobId: string): Promise<void> {
+    return Promise.resolve();
+  }
+
+  /** Every table below a folder or a namespace, in a stable order. */
+  async *tables(scope: TableScope): AsyncIterable<TableRef> {
+    if (!('folder' in scope)) throw new LanceError('InvalidInput', `The catalog "${scope.catalog}" is not configured.`);
+    const store = await this.store(scope.folder);
+    const folders = (await collect(store.folders(''))).sort();
+    if (folders.includes('_versions')) yield { uri: store.uri };
+    else for (const folder of folders) yield* this.tables({ folder: store.child(folder).uri });
+  }
+
+  /** `text` without any secret that this worker knows. */
+  redact(text: string): string {
+    return text;
+  }
+
+  close(): Promise<void> {
+    return Promise.resolve();
   }
 }

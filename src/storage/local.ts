@@ -3,6 +3,7 @@ import type { Dirent } from 'node:fs';
 import * as fs from 'node:fs/promises';
 import { dirname, join, posix } from 'node:path';
 import { LanceError, type FailureType } from '../contract/failures.js';
+import { proveConditionalPut } from './proof.js';
 import { containedPath, type ByteRange, type ObjectInfo, type Store } from './store.js';
 
 const FAILURE_OF_CODE: Record<string, FailureType> = {
@@ -29,6 +30,15 @@ export class LocalStore implements Store {
 
   child(folder: string): Store {
     return new LocalStore(this.#resolve(folder));
+  }
+
+  async proveConditionalPut(scratchFolder: string): Promise<void> {
+    const stats = await unlessMissing(fs.stat(this.uri));
+    await proveConditionalPut(this, scratchFolder, stats && `device ${stats.dev}`);
+  }
+
+  credentialsRejected(): boolean {
+    return false;
   }
 
   get(path: string, range?: ByteRange): Promise<Uint8Array | undefined> {

@@ -29,6 +29,13 @@ export interface Store {
   lanceOptions(): Promise<Record<string, string>>;
   /** The store rooted at a folder of this one. */
   child(folder: string): Store;
+  /**
+   * Throws `UnsupportedTable` unless the store honours `putIfAbsent`, tried on a scratch object in the folder. Success
+   * is remembered for the bucket or device.
+   */
+  proveConditionalPut(scratchFolder: string): Promise<void>;
+  /** Reports that LanceDB was refused with `lanceOptions()`. `true` if new credentials will be fetched for a retry. */
+  credentialsRejected(): boolean;
 
   /** `undefined` if there is no such object. */
   get(path: string, range?: ByteRange): Promise<Uint8Array | undefined>;
