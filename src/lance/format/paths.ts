@@ -1,0 +1,51 @@
+import { containedPath } from '../../storage/store.js';
+import type { DataFile, DeletionFile, Segment } from './lance_pb.js';
+
+export const VERSIONS = '_versions';
+export const STAGING = '_staging';
+
+/** `v1` counts up; `v2` counts down, so that the latest version is listed first. A table uses only one. */
+export type Naming = 'v1' | 'v2';
+
+const MAX_U64 = 2n ** 64n - 1n;
+
+export function manifestPath(version: number, naming: Naming): string {
+  const stem = naming === 'v1' ? version : String(MAX_U64 - BigInt(version)).padStart(20, '0');
+  return `${VERSIONS}/${stem}.manifest`;
+}
+
+/** `undefined` for other files in the folder, detached manifests included. */
+export function parseManifestName(name: string): { version: number; naming: Naming } | undefined {
+  const stem = /^(\d{1,20})\.manifest$/.exec(name)?.[1];
+  if (stem === undefined) return undefined;
+  return stem.length === 20
+    ? { version: Number(MAX_U64 - BigInt(stem)), naming: 'v2' }
+    : { version: Number(stem), naming: 'v1' };
+}
+
+export function transactionPath(name: string): string {
+  return containedPath(`_transactions/${name}`);
+}
+
+export function dataPath(file: Pick<DataFile, 'path'>): string {
+  return containedPath(`data/${file.path}`);
+}
+
+/** The folder of a data file's blob sidecars, which no manifest lists. */
+export function sidecarFolder(file: Pick<DataFile, 'path'>): string {
+  return dataPath(file).replace(/\.lance$/, '');
+}
+
+export function deletionPath(fragmentId: number, file: DeletionFile): string {
+  return `_deletions/${fragmentId}-${file.readVersion}-${file.id}.${file.isBitmap ? 'bin' : 'arrow'}`;
+}
+
+export function segmentId(segment: Pick<Segment, 'uuid'>): string {
+  return Buffer.from(segment.uuid?.bytes ?? [])
+    .toString('hex')
+    .replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-');
+}
+
+export function segmentFolder(segment: Pick<Segment, 'uuid'>): string {
+  return containedPath(`_indices/${segmentId(segment)}`);
+}
