@@ -1,0 +1,120 @@
+/** Casts chunks of rows and packs them into one Arrow IPC file a fragment. */
+import { setImmediate } from 'node:timers/promises';
+import { tableToIPC, type Field, type Table } from '@uwdata/flechette';
+import type * as arrow from 'apache-arrow';
+import { MB } from '../../contract/values.js';
+import type { FragmentSizing } from '../../contract/write.js';
+import { buildRows, Rejected } from './build.js';
+import { castColumn, checkColumns } from './cast.js';
+import { sizeOf, type Chunk, type Column } from './columns.js';
+import { fieldFromArrow, invalid, plainField } from './types.js';
+
+/** The most that is cast between two turns of the event loop, so that heartbeats flow. */
+const STEP_BYTES = 4 * MB;
+const STEP_ROWS = 32_768;
+
+export async function* toFragments(
+  chunks: AsyncIterable<Chunk> | Iterable<Chunk>,
+  schema: arrow.Schema,
+  { rowsPerFragment, bytesPerFragment }: FragmentSizing,
+): AsyncGenerator<Uint8Array> {
+  const fields = schema.fields.map((field) => plainField(fieldFromArrow(field)));
+  let batches: Column[][] = [];
+  let [rows, bytes] = [0, 0];
+  const flush = () => {
+    const file = encodeIpc(fields, batches, 'file');
+    [batches, rows, bytes] = [[], 0, 0];
+    return file;
+  };
+
+  for await (const batch of castChunks(chunks, fields)) {
+    const { length } = batch[0]!;
+    for (let start = 0; start < length;) {
+      const size = (count: number) => sizeOfRows(batch, start, start + count);
+      const most = Math.min(length - start, rowsPerFragment - rows);
+      const count = largest(most, (n) => bytes + size(n) <= bytesPerFragment) || (rows === 0 ? 1 : 0);
+      const slice = (column: Column, i: number) => castColumn(column, start, start + count, fields[i]!, '');
+      if (count > 0) batches.push(count === length ? batch : batch.map(slice));
+      rows += count;
+      bytes += size(count);
+      start += count;
+      if (start < length || rows === rowsPerFragment) yield flush();
+    }
+  }
+  if (rows > 0) yield flush();
+}
+
+export function encodeIpc(
+  fields: Field[],
+  batches: Column[][],
+  format: 'file' | 'stream',
+  metadata?: Map<string, string> | null,
+): Uint8Array {
+  const children = fields.map(({ type }, i) => ({ type, data: batches.map((batch) => batch[i]) }));
+  const { buffer, byteOffset, length } = tableToIPC({ schema: { fields, metadata }, children } as unknown as Table, {
+    format,
+  })!;
+  return Buffer.from(buffer, byteOffset, length);
+}
+
+async function* castChunks(chunks: AsyncIterable<Chunk> | Iterable<Chunk>, fields: Field[]): AsyncGenerator<Column[]> {
+  for await (const chunk of chunks) {
+    const length = 'rows' in chunk ? chunk.rows.length : chunk.length;
+    if (length === 0) continue;
+    const cast = caster(chunk, fields);
+    // The size of JavaScript rows shows only once some are built.
+    let step = 'rows' in chunk ? 64 : stepFor(chunk.columns, length);
+    let start = 'rows' in chunk ? 0 : (chunk.start ?? 0);
+    while (start < length) {
+      const end = Math.min(length, start + step);
+      const batch = castOrExplain(cast, start, end, chunk);
+      step = stepFor(batch, end - start);
+      start = end;
+      yield batch;
+      await setImmediate();
+    }
+  }
+}
+
+type Cast = (start: number, end: number) => Column[];
+
+function caster(chunk: Chunk, fields: Field[]): Cast {
+  if ('rows' in chunk) return (start, end) => buildRows(fields, chunk.rows.slice(start, end));
+  checkColumns(chunk.fields.map(plainField), fields, chunk.where(0));
+  const columns = new Map(chunk.fields.map(({ name }, i) => [name, chunk.columns[i]]));
+  return (start, end) => fields.map((field) => castColumn(columns.get(field.name), start, end, field, field.name));
+}
+
+/** Halves a range that fails until the first bad row is alone. */
+function castOrExplain(cast: Cast, start: number, end: number, chunk: Chunk): Column[] {
+  try {
+    return cast(start, end);
+  } catch (error) {
+    if (!(error instanceof Rejected)) throw error;
+    if (end - start > 1) {
+      const middle = (start + end) >>> 1;
+      castOrExplain(cast, start, middle, chunk);
+      castOrExplain(cast, middle, end, chunk);
+    }
+    throw invalid(`In ${chunk.where(start)}, ${error.message}. Correct the source, or change the table's columns.`);
+  }
+}
+
+function stepFor(columns: Column[], rows: number): number {
+  return Math.max(1, Math.min(STEP_ROWS, Math.floor((STEP_BYTES * rows) / sizeOfRows(columns, 0, rows))));
+}
+
+function sizeOfRows(columns: Column[], start: number, end: number): number {
+  return columns.reduce((sum, column) => sum + sizeOf(column, start, end), 0);
+}
+
+/** The largest count up to `most` that fits, or 0. */
+function largest(most: number, fits: (count: number) => boolean): number {
+  let [low, high] = [0, most];
+  while (low < high) {
+    const middle = Math.ceil((low + high) / 2);
+    if (fits(middle)) low = middle;
+    else high = middle - 1;
+  }
+  return low;
+}
