@@ -20,7 +20,9 @@ export async function downloadTemporal(folder: string): Promise<string> {
   let cause: unknown;
   if (!(await find())) {
     const testing = createRequire(import.meta.url).resolve('@temporalio/testing');
-    await promisify(execFile)(process.execPath, ['-e', DOWNLOAD, testing, folder]).catch((error) => (cause = error));
+    await promisify(execFile)(process.execPath, ['-e', DOWNLOAD, testing, folder]).catch(
+      (error: unknown) => (cause = error),
+    );
   }
   const name = await find();
   if (name) return join(folder, name);

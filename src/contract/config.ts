@@ -1,11 +1,17 @@
 import * as z from 'zod';
 import { DEFAULT_TASK_QUEUE } from './names.js';
+import { schedules } from './schedules.js';
 import { positiveInt } from './values.js';
 
 const properties = z.record(z.string(), z.string());
 
 export const lanceConfig = z.strictObject({
   taskQueue: z.string().min(1).default(DEFAULT_TASK_QUEUE),
+  /** The Temporal server and namespace of the command, unless a flag, the environment or a profile names them. */
+  address: z.string().min(1).optional(),
+  namespace: z.string().min(1).optional(),
+  /** Maintenance schedules by name. `temporal-lance schedule apply` makes the server match them. */
+  schedules: schedules.default({}),
   /** Lance's storage options by URI prefix. The longest matching prefix applies. */
   storage: z.record(z.string(), properties).default({}),
   /** Lance Namespace catalogs by the name that inputs use. */

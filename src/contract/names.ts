@@ -36,3 +36,11 @@ export interface JobProgress {
   /** Estimated milliseconds until the current tasks are done. */
   etaMs?: number;
 }
+
+/** Keyword search attributes. Jobs set them where the namespace has both. */
+export const SEARCH_ATTRIBUTES = { table: 'LanceTable', operation: 'LanceOperation' } as const;
+
+/** `create-index` for `createIndex`. */
+export function commandName(operation: string): string {
+  return operation.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`);
+}

@@ -1,0 +1,76 @@
+// The command's own worker. Importing this loads the SDK's native core.
+import { readFile } from 'node:fs/promises';
+import { createRequire } from 'node:module';
+import { availableParallelism, totalmem } from 'node:os';
+import {
+  DefaultLogger,
+  NativeConnection,
+  Runtime,
+  Worker,
+  type LogLevel,
+  type WorkerOptions,
+} from '@temporalio/worker';
+import { GB } from '../contract/values.js';
+import { LancePlugin } from '../plugin.js';
+import { addressOf, unreachable } from './connect.js';
+import type { Settings } from './settings.js';
+
+export interface WorkerFlags {
+  tasks?: number;
+  /** The `host:port` that serves metrics to Prometheus. */
+  metrics?: string;
+  logLevel?: LogLevel;
+}
+
+/** Call once in a process, before LanceDB does any work. The caller handles signals. */
+export async function createWorker(settings: Settings, flags: WorkerFlags = {}): Promise<Worker> {
+  const { metrics, logLevel = 'WARN' } = flags;
+  const tasks = flags.tasks ?? settings.config.maxConcurrentTasks ?? tasksForMachine();
+  sizeLanceThreads();
+  Runtime.install({
+    logger: new DefaultLogger(logLevel),
+    shutdownSignals: [],
+    telemetryOptions: {
+      // Forwarded, because the core itself writes to stdout.
+      logging: { filter: { core: logLevel === 'ERROR' ? 'ERROR' : 'WARN', other: 'ERROR' }, forward: {} },
+      metrics: metrics ? { prometheus: { bindAddress: metrics } } : undefined,
+    },
+  });
+  const address = addressOf(settings);
+  const connection = await NativeConnection.connect({ ...settings.connection, address }).catch((error: unknown) => {
+    throw unreachable(address, error);
+  });
+  return Worker.create({
+    connection,
+    namespace: settings.namespace,
+    taskQueue: settings.taskQueue,
+    plugins: [new LancePlugin({ ...settings.config, maxConcurrentTasks: tasks })],
+    ...(await prebuiltWorkflows()),
+    // A worker takes only the tasks that it can run now, and leaves the others to other workers.
+    maxConcurrentActivityTaskExecutions: tasks,
+    // Cancellation reaches a task only with a heartbeat.
+    maxHeartbeatThrottleInterval: '1s',
+    defaultHeartbeatThrottleInterval: '1s',
+    shutdownGraceTime: '10s',
+  });
+}
+
+/** The bundle that the build made, if it fits the installed SDK. Without it, the plugin has the worker bundle anew. */
+export async function prebuiltWorkflows(): Promise<Pick<WorkerOptions, 'workflowBundle'>> {
+  const { version } = createRequire(import.meta.url)('@temporalio/worker/package.json') as { version: string };
+  const code = await readFile(new URL('../../dist/workflow-bundle.js', import.meta.url), 'utf8').catch(() => '');
+  return code.slice(0, 200).includes(JSON.stringify(version)) ? { workflowBundle: { code } } : {};
+}
+
+/** One task a core, as far as each can have half a gigabyte. */
+function tasksForMachine(): number {
+  const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  return Math.max(1, Math.min(availableParallelism(), Math.floor(memory / (GB / 2))));
+}
+
+/** Lance keeps two cores for I/O and gives full-text indexing half, which leaves a small machine one thread. */
+function sizeLanceThreads(): void {
+  const cores = availableParallelism();
+  process.env.LANCE_CPU_THREADS ??= String(cores);
+  process.env.LANCE_FTS_NUM_SHARDS ??= String(Math.max(Math.min(cores, 2), Math.floor(cores / 2)));
+}

@@ -1,0 +1,17 @@
+// The types that both `temporal-lance` and `temporal-lance/client` export.
+export type { CompactInput, CompactResult } from './compact.js';
+export type { FailureType } from './failures.js';
+export type {
+  CreateIndexInput,
+  CreateIndexResult,
+  IndexOptions,
+  IndexReport,
+  IndexType,
+  OptimizeIndicesInput,
+  OptimizeIndicesResult,
+} from './indices.js';
+export type { MaintainInput } from './maintain.js';
+export type { JobProgress, OperationName } from './names.js';
+export type { ScheduleConfig } from './schedules.js';
+export type { JobResult, PlanSummary, TableRef } from './values.js';
+export type { OverwriteWhereInput, OverwriteWhereResult, Source, WriteInput, WriteResult } from './write.js';

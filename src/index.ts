@@ -1,0 +1,3 @@
+export { LancePlugin, type LancePluginOptions } from './plugin.js';
+export { defineConfig, type LanceConfig } from './contract/config.js';
+export type * from './contract/types.js';
