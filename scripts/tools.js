@@ -15,7 +15,7 @@ export function ensurePackages() {
   return ensure(
     'npm packages',
     () => linked || matchesLockFile(),
-    () => run('npm', ['ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund']),
+    () => run('npm', ['ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund', '--loglevel=error']),
   );
 }
 
