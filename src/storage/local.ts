@@ -21,15 +21,21 @@ const FAILURE_OF_CODE: Record<string, FailureType> = {
 export class LocalStore implements Store {
   readonly local = true;
 
-  /** @param uri An absolute path. */
-  constructor(readonly uri: string) {}
+  /**
+   * @param uri An absolute path.
+   * @param confine Throws for a path that must not be touched.
+   */
+  constructor(
+    readonly uri: string,
+    private readonly confine?: (path: string) => void,
+  ) {}
 
   lanceOptions(): Promise<Record<string, string>> {
     return Promise.resolve({});
   }
 
   child(folder: string): Store {
-    return new LocalStore(this.#resolve(folder));
+    return new LocalStore(this.#resolve(folder), this.confine);
   }
 
   async proveConditionalPut(scratchFolder: string): Promise<void> {
@@ -109,7 +115,9 @@ export class LocalStore implements Store {
   }
 
   #resolve(path: string): string {
-    return join(this.uri, containedPath(path));
+    const file = join(this.uri, containedPath(path));
+    this.confine?.(file);
+    return file;
   }
 
   async #entries(folder: string): Promise<Dirent[]> {
@@ -136,6 +144,14 @@ export class LocalStore implements Store {
       await fs.unlink(temporary).catch(() => undefined);
     }
   }
+}
+
+/** Removes a folder that holds only folders. It cannot remove a file, whatever is written meanwhile. */
+export async function pruneEmptyFolders(path: string): Promise<void> {
+  const entries = (await unlessMissing(fs.readdir(path, { withFileTypes: true }))) ?? [];
+  if (!entries.every((entry) => entry.isDirectory())) return;
+  for (const { name } of entries) await pruneEmptyFolders(join(path, name));
+  await fs.rmdir(path).catch(() => undefined);
 }
 
 async function readRange(file: string, { offset, length }: ByteRange): Promise<Uint8Array> {

@@ -1,0 +1,132 @@
+import { randomUUID } from 'node:crypto';
+import { posix } from 'node:path';
+import * as z from 'zod';
+import { LanceError } from '../contract/failures.js';
+import type { ManagedVersions } from '../lance/table.js';
+import { joinKey, parseLocation } from '../storage/location.js';
+import { retrying } from '../storage/retry.js';
+import type { Store } from '../storage/store.js';
+import type { Catalog, Description } from './catalog.js';
+import { RestClient } from './rest-client.js';
+
+const DECLARED_BY = 'temporal-lance.declared-by';
+
+const strings = z.record(z.string(), z.coerce.string()).nullish();
+const tableReply = z.object({
+  location: z.string().min(1),
+  storage_options: strings,
+  properties: strings,
+  managed_versioning: z.boolean().nullish(),
+});
+const tableVersion = z.object({ version: z.int(), manifest_path: z.string() });
+const names = z.array(z.string()).nullish();
+const listReply = z.object({ tables: names, namespaces: names, page_token: z.string().nullish() });
+
+export class RestCatalog implements Catalog {
+  readonly #client: RestClient;
+
+  constructor(
+    private readonly name: string,
+    properties: Record<string, string>,
+    private readonly wants: { vend_credentials: boolean },
+  ) {
+    this.#client = new RestClient(name, properties);
+  }
+
+  async describe(id: string[]): Promise<Description | undefined> {
+    const call = { of: 'table', id, action: 'describe', body: this.wants, reply: tableReply } as const;
+    const reply = await this.#client.call(call, ['noTable', 'noNamespace']);
+    return reply && this.#description(id, reply);
+  }
+
+  async declare(id: string[], jobId: string): Promise<Description | undefined> {
+    const body = { ...this.wants, properties: { [DECLARED_BY]: jobId } };
+    const reply = await this.#client.call({ of: 'table', id, action: 'declare', body, reply: tableReply }, ['exists']);
+    return reply && this.#description(id, reply);
+  }
+
+  async deregister(id: string[]): Promise<void> {
+    await this.#client.call({ of: 'table', id, action: 'deregister', reply: z.unknown() }, ['noTable', 'noNamespace']);
+  }
+
+  /** Catalogs with fixed levels refuse to list tables above the last level, and namespaces on it. */
+  async *tables(namespace: string[]): AsyncIterable<string[]> {
+    const tables = await this.#list(namespace, 'table/list');
+    const children = await this.#list(namespace, 'list');
+    if (!tables && !children) {
+      const where = `The catalog "${this.name}" lists nothing in the namespace "${namespace.join('.')}"`;
+      throw new LanceError('InvalidInput', `${where}. Check the namespace, and the catalog's uri in the config.`);
+    }
+    for (const table of tables ?? []) yield [...namespace, table];
+    for (const child of children ?? []) yield* this.tables([...namespace, child]);
+  }
+
+  close(): void {
+    this.#client.close();
+  }
+
+  /** The sorted names of all pages, or `undefined` if the catalog has no such list. */
+  async #list(id: string[], action: string): Promise<string[] | undefined> {
+    const pages: string[][] = [];
+    let token: string | null | undefined;
+    do {
+      const query: Record<string, string> = { include_declared: 'false', ...(token && { page_token: token }) };
+      const call = { method: 'GET', of: 'namespace', id, action, query, reply: listReply } as const;
+      const page = await retrying(() => this.#client.call(call, token ? [] : ['invalid', 'noNamespace']));
+      if (!page) return undefined;
+      pages.push(page.tables ?? page.namespaces ?? []);
+      token = page.page_token;
+    } while (token);
+    // Some servers answer with whole ids.
+    return [...new Set(pages.flat().map((name) => name.split(this.#client.delimiter).at(-1)!))].sort();
+  }
+
+  #description(id: string[], reply: z.output<typeof tableReply>): Description {
+    return {
+      location: reply.location,
+      storageOptions: reply.storage_options ?? {},
+      declaredBy: reply.properties?.[DECLARED_BY],
+      versions: reply.managed_versioning ? (store) => managedVersions(this.#client, id, store) : undefined,
+    };
+  }
+}
+
+function managedVersions(client: RestClient, id: string[], store: Store): ManagedVersions {
+  const location = parseLocation(store.uri);
+  /** Catalogs name a manifest by its path in the bucket or file system, with no leading slash. */
+  const root = location.provider === 'local' ? location.uri.slice(1) : location.key;
+  const inTable = (path: string): string => `_versions/${posix.basename(path)}`;
+
+  return {
+    async latest() {
+      const query = { descending: 'true', limit: '1' };
+      const reply = z.object({ versions: z.array(tableVersion) });
+      const page = await retrying(() =>
+        client.call({ of: 'table', id, action: 'version/list', query, reply }, ['noTable']),
+      );
+      const latest = page?.versions[0];
+      return latest && { version: latest.version, path: inTable(latest.manifest_path) };
+    },
+
+    /** One attempt: a second could not tell its own version from a rival's, and would delete the staged manifest. */
+    async create(version, path, manifest) {
+      const staged = `${path}-${randomUUID()}`;
+      await store.put(staged, manifest);
+      const body = {
+        version,
+        manifest_path: joinKey(root, staged),
+        manifest_size: manifest.length,
+        naming_scheme: /\/\d{20}\.manifest$/.test(path) ? 'V2' : 'V1',
+      };
+      const reply = z.object({ version: tableVersion.nullish() });
+      const created = await client.call({ of: 'table', id, action: 'version/create', body, reply }, [
+        'exists',
+        'conflict',
+      ]);
+      if (!created) await store.delete([staged]);
+      // A catalog may only record the staged name. Readers without the catalog need the final one.
+      else if (inTable(created.version?.manifest_path ?? staged) !== path) await store.putIfAbsent(path, manifest);
+      return created !== undefined;
+    },
+  };
+}

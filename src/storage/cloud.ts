@@ -1,0 +1,216 @@
+import { LanceError, messageOf, type FailureType } from '../contract/failures.js';
+import type { Bucket, Page, Refusal } from './bucket.js';
+import { below, joinKey, type CloudLocation } from './location.js';
+import type { StorageOptions } from './options.js';
+import { proveConditionalPut } from './proof.js';
+import { isTransient, retryAfterMs, retrying } from './retry.js';
+import { containedPath, type ByteRange, type ObjectInfo, type Store } from './store.js';
+
+/** A client, and the options that take LanceDB to the same place as the same identity. */
+export interface Connection {
+  bucket: Bucket;
+  options: StorageOptions;
+  /** Reports that the store refused these credentials. `true` if the next connection may fare better. */
+  rejected(): boolean;
+}
+
+/** How a store and its children get at their bucket. */
+export interface Access {
+  /** A connection whose credentials are current. */
+  connect(): Promise<Connection>;
+  /** The connection whose options LanceDB was last given. */
+  lent?: Connection;
+}
+
+/** A prefix in S3, GCS or Azure Blob Storage. */
+export class CloudStore implements Store {
+  readonly local = false;
+  readonly uri: string;
+
+  constructor(
+    private readonly location: CloudLocation,
+    private readonly access: Access,
+  ) {
+    this.uri = location.uri;
+  }
+
+  async lanceOptions(): Promise<StorageOptions> {
+    this.access.lent = await this.access.connect();
+    return { ...this.access.lent.options };
+  }
+
+  credentialsRejected(): boolean {
+    return this.access.lent?.rejected() ?? false;
+  }
+
+  child(folder: string): Store {
+    return new CloudStore(below(this.location, containedPath(folder)), this.access);
+  }
+
+  async proveConditionalPut(scratchFolder: string): Promise<void> {
+    const { bucket } = await this.access.connect();
+    await proveConditionalPut(this, scratchFolder, `${this.location.origin} at ${bucket.endpoint}`);
+  }
+
+  async get(path: string, range?: ByteRange): Promise<Uint8Array | undefined> {
+    const key = this.#key(path);
+    if (!key) return undefined;
+    if (range?.length === 0) return (await this.head(path)) && new Uint8Array();
+    return this.#call('read', path, (bucket) => bucket.get(key, range), {
+      missing: undefined,
+      pastEnd: new Uint8Array(),
+    });
+  }
+
+  async head(path: string): Promise<ObjectInfo | undefined> {
+    const key = this.#key(path);
+    if (!key) return undefined;
+    return this.#call('read', path, async (bucket) => ({ ...(await bucket.head(key)), path }), { missing: undefined });
+  }
+
+  async *names(folder: string): AsyncIterable<string> {
+    for await (const { path } of this.#objects(folder, '/')) yield path.slice(path.lastIndexOf('/') + 1);
+  }
+
+  async *folders(folder: string): AsyncIterable<string> {
+    const start = this.#prefix(folder).length;
+    for await (const page of this.#pages(folder, '/')) {
+      yield* page.folders.map((prefix) => prefix.slice(start, -1)).filter(Boolean);
+    }
+  }
+
+  walk(folder: string): AsyncIterable<ObjectInfo> {
+    return this.#objects(folder);
+  }
+
+  async put(path: string, bytes: Uint8Array): Promise<void> {
+    await this.#call('write', path, (bucket) => bucket.put(this.#key(path), bytes));
+  }
+
+  putIfAbsent(path: string, bytes: Uint8Array): Promise<boolean> {
+    const put = (bucket: Bucket): Promise<boolean> => bucket.put(this.#key(path), bytes, 'ifAbsent').then(() => true);
+    return this.#call('put-if-absent', path, put, { exists: false });
+  }
+
+  copy(from: string, to: string): Promise<boolean> {
+    const copy = (bucket: Bucket): Promise<boolean> => bucket.copy(this.#key(from), this.#key(to)).then(() => true);
+    return this.#call('copy', from, copy, { missing: false });
+  }
+
+  async delete(paths: readonly string[]): Promise<void> {
+    await this.#delete(paths.map((path) => this.#key(path)));
+  }
+
+  async deleteFolder(folder: string): Promise<void> {
+    for await (const { objects } of this.#pages(folder)) await this.#delete(objects.map(({ path }) => path));
+  }
+
+  #key(path: string): string {
+    return joinKey(this.location.key, containedPath(path));
+  }
+
+  #prefix(folder: string): string {
+    const key = this.#key(folder);
+    return key && `${key}/`;
+  }
+
+  async *#pages(folder: string, delimiter?: '/'): AsyncIterable<Page> {
+    const prefix = this.#prefix(folder);
+    let token: string | undefined;
+    do {
+      const page: Page = await this.#call('list', folder, (bucket) => bucket.list({ prefix, delimiter, token }));
+      yield page;
+      token = page.next;
+    } while (token);
+  }
+
+  /** Leaves out the empty objects that consoles and Hadoop put in place of folders. */
+  async *#objects(folder: string, delimiter?: '/'): AsyncIterable<ObjectInfo> {
+    const start = this.#prefix('').length;
+    for await (const { objects } of this.#pages(folder, delimiter)) {
+      for (const info of objects) if (!info.path.endsWith('/')) yield { ...info, path: info.path.slice(start) };
+    }
+  }
+
+  async #delete(keys: string[]): Promise<void> {
+    const { deleteLimit } = (await this.access.connect()).bucket;
+    for (let start = 0; start < keys.length; start += deleteLimit) {
+      await this.#call('delete in', '', (bucket) => bucket.delete(keys.slice(start, start + deleteLimit)));
+    }
+  }
+
+  /** Makes a request with retries and current credentials. `results` turns the refusals that are answers into values. */
+  #call<T>(
+    verb: string,
+    path: string,
+    request: (bucket: Bucket) => Promise<T>,
+    results: Partial<Record<Meaning, T>> = {},
+  ): Promise<T> {
+    const attempt = async (): Promise<T> => {
+      const connection = await this.access.connect();
+      try {
+        return await request(connection.bucket);
+      } catch (error) {
+        if (error instanceof LanceError) throw error;
+        const refusal = connection.bucket.refusal(error);
+        const answer = [refusal.status, refusal.code, messageOf(error)].filter(Boolean).join(' ').slice(0, 500);
+        const meaning = meaningOf(refusal, answer, 'exists' in results);
+        if (meaning in results) return results[meaning] as T;
+        const [type, remedy] = FAILURES[meaning === 'denied' && connection.rejected() ? 'transient' : meaning];
+        throw new LanceError(type, `Could not ${verb} ${joinKey(this.uri, path)} (${answer}). ${remedy}`, {
+          retryAfterMs: retryAfterMs(refusal.retryAfter),
+        });
+      }
+    };
+    return retrying(attempt);
+  }
+}
+
+const CHECK_OPTIONS = "Check the URI, and its options under `storage` in the worker's config.";
+const FAILURES = {
+  transient: ['Unavailable', 'The store is busy or cannot be reached.'],
+  denied: ['PermissionDenied', "Check the worker's credentials and their rights."],
+  full: ['StorageFull', 'Free some space or raise the quota.'],
+  unconditional: ['UnsupportedTable', 'Commits are safe only on a store with conditional writes.'],
+  missing: ['InvalidInput', CHECK_OPTIONS],
+  invalid: ['InvalidInput', CHECK_OPTIONS],
+  exists: ['Internal', ''],
+  pastEnd: ['Internal', ''],
+} as const satisfies Record<string, [FailureType, string]>;
+type Meaning = keyof typeof FAILURES;
+
+const MEANING_OF_CODE: Partial<Record<string, Meaning>> = {
+  NoSuchBucket: 'invalid',
+  ContainerNotFound: 'invalid',
+  BlobAlreadyExists: 'exists',
+  ExpiredToken: 'denied',
+  InvalidToken: 'denied',
+  TokenRefreshRequired: 'denied',
+  RequestTimeout: 'transient',
+  // The SDK corrects its clock from this answer.
+  RequestTimeTooSkewed: 'transient',
+  BadDigest: 'transient',
+  NoSuchUpload: 'transient',
+  QuotaExceeded: 'full',
+  XMinioAdminBucketQuotaExceeded: 'full',
+};
+
+const MEANING_OF_STATUS: Partial<Record<number, Meaning>> = {
+  401: 'denied',
+  403: 'denied',
+  404: 'missing',
+  // S3's answer to a conditional put while another is in flight, which may yet fail.
+  409: 'transient',
+  412: 'exists',
+  416: 'pastEnd',
+  507: 'full',
+};
+
+function meaningOf({ status, code = '' }: Refusal, answer: string, conditional: boolean): Meaning {
+  const known = MEANING_OF_CODE[code] ?? MEANING_OF_STATUS[status ?? 0];
+  if (known) return known;
+  // Below 300, the answer broke off or held an error after all.
+  if (!status || status < 300 || isTransient(status)) return 'transient';
+  const refusesCondition = status === 501 || /if-none-match|condition|not.?(implemented|supported)/i.test(answer);
+  return conditional && refusesCondition ? 'unconditional' : 'invalid';
+}

@@ -1,0 +1,91 @@
+import { readFile } from 'node:fs/promises';
+import type { ApiError, FileMetadata, StorageOptions as ClientOptions } from '@google-cloud/storage';
+import { LanceError } from '../../contract/failures.js';
+import { inParallel, sdk, type Bucket } from '../bucket.js';
+import type { CloudLocation } from '../location.js';
+import { checkedEndpoint, isOn, type StorageOptions } from '../options.js';
+import type { ObjectInfo } from '../store.js';
+
+/** A service account's key file, with the two fields that Lance adds for emulators. */
+type ServiceAccount = ClientOptions['credentials'] & { gcs_base_url?: string; disable_oauth?: boolean };
+
+export async function connect(location: CloudLocation, options: StorageOptions): Promise<Bucket> {
+  const { Storage } = await sdk(import('@google-cloud/storage'), '@google-cloud/storage@7');
+  const account = await serviceAccount(options);
+  const endpoint = options.google_base_url ?? account?.gcs_base_url ?? 'https://storage.googleapis.com';
+  const bucket = new Storage({
+    ...identity(account, options),
+    apiEndpoint: checkedEndpoint(endpoint, options).href,
+    useAuthWithCustomEndpoint: true,
+    // Object calls use no project. Naming one spares the SDK's search for it.
+    projectId: 'unused',
+    retryOptions: { autoRetry: false },
+  }).bucket(location.bucket);
+
+  return {
+    endpoint,
+    deleteLimit: 64,
+    delete: (keys) => inParallel(keys, (key) => bucket.file(key).delete({ ignoreNotFound: true })),
+
+    async get(key, range) {
+      const span = range && { start: range.offset, end: range.offset + range.length - 1 };
+      return (await bucket.file(key).download(span))[0];
+    },
+
+    head: async (key) => infoOf((await bucket.file(key).getMetadata())[0]),
+
+    async list({ prefix, delimiter, token }) {
+      const [files, , answer] = await bucket.getFiles({ prefix, delimiter, pageToken: token, autoPaginate: false });
+      const { prefixes = [], nextPageToken } = answer as { prefixes?: string[]; nextPageToken?: string };
+      return { objects: files.map(({ metadata }) => infoOf(metadata)), folders: prefixes, next: nextPageToken };
+    },
+
+    // The SDK's own validation deletes an object that it doubts, which must never happen to a published manifest.
+    put: (key, bytes, condition) =>
+      bucket.file(key).save(Buffer.from(bytes), {
+        resumable: false,
+        validation: false,
+        preconditionOpts: condition && { ifGenerationMatch: 0 },
+      }),
+
+    copy: (from, to) => bucket.file(from).copy(bucket.file(to)),
+
+    refusal(error) {
+      const { code, message, response } = error as ApiError;
+      if (/default credentials|invalid_grant/.test(message)) return { status: 401 };
+      if (typeof code !== 'number') return { code };
+      return {
+        status: code,
+        code: /bucket does not exist/i.test(message) ? 'NoSuchBucket' : undefined,
+        retryAfter: response?.headers?.['retry-after'],
+      };
+    },
+  };
+}
+
+async function serviceAccount(options: StorageOptions): Promise<ServiceAccount | undefined> {
+  const { google_service_account: path, google_service_account_key: key } = options;
+  try {
+    const json = path ? await readFile(path, 'utf8') : key;
+    return json ? (JSON.parse(json) as ServiceAccount) : undefined;
+  } catch {
+    // The parser's message would quote the key.
+    const source = path ? `The file ${path}` : 'The option google_service_account_key';
+    throw new LanceError('InvalidInput', `${source} cannot be read as a service account key in JSON.`);
+  }
+}
+
+/** The credential that Lance would choose, in its order. With none, Application Default Credentials apply. */
+function identity(account: ServiceAccount | undefined, options: StorageOptions): ClientOptions {
+  const sending = (headers: Record<string, string>): ClientOptions => ({
+    authClient: { getRequestHeaders: () => Promise.resolve(headers) } as unknown as ClientOptions['authClient'],
+  });
+  if (isOn(options.google_skip_signature)) return sending({});
+  if (options.google_storage_token) return sending({ Authorization: `Bearer ${options.google_storage_token}` });
+  if (account) return account.disable_oauth ? sending({}) : { credentials: account };
+  return { keyFilename: options.google_application_credentials };
+}
+
+function infoOf({ name, size, updated, generation }: FileMetadata): ObjectInfo {
+  return { path: name!, size: Number(size), modifiedMs: Date.parse(updated!), etag: String(generation) };
+}
