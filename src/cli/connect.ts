@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import type { LanceClient } from '../client/index.js';
 import { LanceError, messageOf } from '../contract/failures.js';
+import type { Server } from './server.js';
 import { loadSettings, type GlobalFlags, type Settings } from './settings.js';
 
 /** Where `dev` listens, and so where commands that need a lasting server look by default. */
@@ -10,6 +11,11 @@ const CONNECT_TIMEOUT_MS = 3000;
 
 export function addressOf(settings: Settings): string {
   return settings.connection.address ?? `127.0.0.1:${DEV_PORT}`;
+}
+
+/** `settings` for `server`, without the credentials of any other. */
+export function onServer(settings: Settings, { address }: Server): Settings {
+  return { ...settings, connection: { address } };
 }
 
 /** A client of the server that `settings` name. Its connection lasts as long as the process. */

@@ -4,6 +4,7 @@ import { Command, CommanderError } from 'commander';
 import { VERSION } from '../version.js';
 import { OPERATION_COMMANDS } from './commands/index.js';
 import { addJobCommands } from './jobs.js';
+import { sizeLanceThreads } from './machine.js';
 import { addOperationCommand } from './operation.js';
 import { printFailure, UsageError } from './output.js';
 import { addScheduleCommands } from './schedule.js';
@@ -13,6 +14,7 @@ import { addWorkerCommands } from './serve.js';
 globalThis.console = new Console(process.stderr);
 // A reader that goes away, as `head` does, must not stop a job or its cancellation.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+sizeLanceThreads();
 
 const program = new Command('temporal-lance')
   .description(

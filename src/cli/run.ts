@@ -1,10 +1,10 @@
 // Runs one operation, on the named server or on a private one.
 import type { LanceClient, LanceJob } from '../client/index.js';
-import { connect } from './connect.js';
+import { connect, onServer } from './connect.js';
 import { note, printResult, UsageError } from './output.js';
 import type { OperationCommand } from './parameters.js';
 import { resultWithProgress } from './progress.js';
-import { onServer, startServer } from './server.js';
+import { startServer } from './server.js';
 import { loadSettings, type GlobalFlags, type Settings } from './settings.js';
 import { interruption, whenAborted } from './signals.js';
 
@@ -36,11 +36,11 @@ export async function runOperation(definition: OperationCommand, input: unknown,
 }
 
 async function withPrivateServer(settings: Settings, run: (lance: LanceClient) => Promise<void>): Promise<void> {
-  const [server, { createWorker }] = await Promise.all([
-    startServer({ namespace: settings.namespace }),
-    import('./worker.js'),
-  ]);
+  const preload = ['./worker.js', '../client/index.js', '@lancedb/lancedb'];
+  const onLaunch = () => void Promise.allSettled(preload.map((module) => import(module)));
+  const server = await startServer({ namespace: settings.namespace, onLaunch });
   try {
+    const { createWorker } = await import('./worker.js');
     const local = onServer(settings, server);
     const [worker, lance] = await Promise.all([createWorker(local, { logLevel: 'ERROR' }), connect(local)]);
     await Promise.race([worker.runUntil(() => run(lance)), server.lost]);

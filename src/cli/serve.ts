@@ -2,10 +2,10 @@
 import { mkdir } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { InvalidArgumentError, Option, type Command } from 'commander';
-import { addressOf, connect, DEV_PORT } from './connect.js';
+import { addressOf, connect, DEV_PORT, onServer } from './connect.js';
 import { count, note, printResult } from './output.js';
 import { wholeNumber } from './parameters.js';
-import { onServer, startServer, type Server } from './server.js';
+import { startServer, type Server } from './server.js';
 import { loadSettings, type GlobalFlags, type Settings } from './settings.js';
 import { interruption, whenAborted } from './signals.js';
 import type { WorkerFlags } from './worker.js';

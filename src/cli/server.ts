@@ -8,7 +8,7 @@ import { fileURLToPath } from 'node:url';
 import { LanceError } from '../contract/failures.js';
 import { SEARCH_ATTRIBUTES } from '../contract/names.js';
 import { downloadTemporal } from './download.js';
-import { CACHE_FOLDER, type Settings } from './settings.js';
+import { CACHE_FOLDER } from './settings.js';
 
 export interface ServerOptions {
   /** Defaults to a free port. */
@@ -21,6 +21,8 @@ export interface ServerOptions {
   namespace?: string;
   /** Register the package's search attributes. */
   searchAttributes?: boolean;
+  /** Called once the server's process exists, for work that can overlap its start. */
+  onLaunch?: () => void;
 }
 
 export interface Server {
@@ -51,6 +53,7 @@ export async function startServer(options: ServerOptions = {}): Promise<Server> 
       child.kill('SIGKILL');
       await ended;
     };
+    options.onLaunch?.();
     const failure = await untilReady(child, ended);
     if (failure === undefined) {
       const lost = ended.then(() => Promise.reject(new LanceError('Unavailable', 'The local Temporal server ended.')));
@@ -62,11 +65,6 @@ export async function startServer(options: ServerOptions = {}): Promise<Server> 
       throw new LanceError('Unavailable', `The Temporal server (${program}) did not start: ${failure}`);
     }
   }
-}
-
-/** `settings` for `server`, without the credentials of any other. */
-export function onServer(settings: Settings, { address }: Server): Settings {
-  return { ...settings, connection: { address } };
 }
 
 function argumentsFor({ port, uiPort, database, namespace, searchAttributes }: ServerOptions): string[] {

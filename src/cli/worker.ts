@@ -1,7 +1,6 @@
 // The command's own worker. Importing this loads the SDK's native core.
 import { readFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
-import { availableParallelism, totalmem } from 'node:os';
 import {
   DefaultLogger,
   NativeConnection,
@@ -10,9 +9,9 @@ import {
   type LogLevel,
   type WorkerOptions,
 } from '@temporalio/worker';
-import { GB } from '../contract/values.js';
 import { LancePlugin } from '../plugin.js';
 import { addressOf, unreachable } from './connect.js';
+import { tasksForMachine } from './machine.js';
 import type { Settings } from './settings.js';
 
 export interface WorkerFlags {
@@ -22,11 +21,10 @@ export interface WorkerFlags {
   logLevel?: LogLevel;
 }
 
-/** Call once in a process, before LanceDB does any work. The caller handles signals. */
+/** Call once in a process. The caller handles signals. */
 export async function createWorker(settings: Settings, flags: WorkerFlags = {}): Promise<Worker> {
   const { metrics, logLevel = 'WARN' } = flags;
   const tasks = flags.tasks ?? settings.config.maxConcurrentTasks ?? tasksForMachine();
-  sizeLanceThreads();
   Runtime.install({
     logger: new DefaultLogger(logLevel),
     shutdownSignals: [],
@@ -51,6 +49,8 @@ export async function createWorker(settings: Settings, flags: WorkerFlags = {}):
     // Cancellation reaches a task only with a heartbeat.
     maxHeartbeatThrottleInterval: '1s',
     defaultHeartbeatThrottleInterval: '1s',
+    // How long a job waits for this worker, should it die, before another takes over its workflow.
+    stickyQueueScheduleToStartTimeout: '2s',
     shutdownGraceTime: '10s',
   });
 }
@@ -60,17 +60,4 @@ export async function prebuiltWorkflows(): Promise<Pick<WorkerOptions, 'workflow
   const { version } = createRequire(import.meta.url)('@temporalio/worker/package.json') as { version: string };
   const code = await readFile(new URL('../../dist/workflow-bundle.js', import.meta.url), 'utf8').catch(() => '');
   return code.slice(0, 200).includes(JSON.stringify(version)) ? { workflowBundle: { code } } : {};
-}
-
-/** One task a core, as far as each can have half a gigabyte. */
-function tasksForMachine(): number {
-  const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
-  return Math.max(1, Math.min(availableParallelism(), Math.floor(memory / (GB / 2))));
-}
-
-/** Lance keeps two cores for I/O and gives full-text indexing half, which leaves a small machine one thread. */
-function sizeLanceThreads(): void {
-  const cores = availableParallelism();
-  process.env.LANCE_CPU_THREADS ??= String(cores);
-  process.env.LANCE_FTS_NUM_SHARDS ??= String(Math.max(Math.min(cores, 2), Math.floor(cores / 2)));
 }
