@@ -40,7 +40,12 @@ export interface RowChunk {
 
 export const NO_BYTES = new Uint8Array(0);
 
-export function isValid({ nullCount, length, validity }: Column, index: number): boolean {
+/** Names the rows of a chunk that comes after `before` others. */
+export function rowNamer(source: string, before: number): Chunk['where'] {
+  return (row) => `row ${before + row + 1} of ${source}`;
+}
+
+function isValid({ nullCount, length, validity }: Column, index: number): boolean {
   return nullCount === 0 || (nullCount < length && bitAt(validity, index));
 }
 

@@ -13,11 +13,11 @@ import { namesVector, Shape } from './shapes.js';
 import type { Piece, Planned } from './splits.js';
 import { invalid, itemOf, plainField } from './types.js';
 
-const FORMATS = {
+const FORMATS: Record<FormatName, () => Promise<FileFormat<unknown>>> = {
   parquet: async () => (await import('./parquet.js')).parquet,
   ipc: async () => (await import('./ipc.js')).ipc,
   jsonLines: async () => (await import('./json-lines.js')).jsonLines,
-} satisfies Record<string, () => Promise<unknown>> as Record<FormatName, () => Promise<FileFormat<unknown>>>;
+};
 type FormatName = 'parquet' | 'ipc' | 'jsonLines';
 
 /** How much JSON of one source is read to infer types. */
@@ -49,7 +49,10 @@ export async function planFiles(uri: string, stretch: SurveyOptions['stretch'], 
     files.map((file, i) =>
       (formats[i] === 'jsonLines' ? inTurn : together)(async () => {
         const sampleBytes = Math.max(4 * KB, Math.ceil((SAMPLE_BYTES * file.pin.size) / (total || 1)));
-        return (await FORMATS[formats[i]!]()).survey(file, { shape, sampleBytes, stretch });
+        const format = await FORMATS[formats[i]!]();
+        return format
+          .survey(file, { shape, sampleBytes, stretch })
+          .catch((error: unknown) => file.explain(format.name, error));
       }),
     ),
   ).finally(() => [inTurn, together].forEach((limit) => limit.clearQueue()));
@@ -85,8 +88,11 @@ export async function* readFilePart(
 ): AsyncGenerator<Chunk> {
   const file = new SourceFile(pin, await resolver.store(pin.root));
   await file.checkUnchanged();
-  for await (const chunk of (await FORMATS[format]()).read(file, at, skip, rows, needs)) {
-    yield withPartition(chunk, partition);
+  const reader = await FORMATS[format]();
+  try {
+    for await (const chunk of reader.read(file, at, skip, rows, needs)) yield withPartition(chunk, partition);
+  } catch (error) {
+    await file.explain(reader.name, error);
   }
   await file.checkUnchanged();
 }

@@ -30,7 +30,7 @@ export class SourceFile {
     if (length <= 0) return new Uint8Array(0);
     const bytes = await this.store.get(this.pin.path, { offset, length }).catch(async (error: unknown) => {
       await this.checkUnchanged();
-      throw error;
+      throw storeFailure(error);
     });
     if (bytes?.length !== length) throw this.#changed();
     return bytes;
@@ -38,19 +38,17 @@ export class SourceFile {
 
   /** Call it after the last read: it vouches for all before it. */
   async checkUnchanged(): Promise<void> {
-    const now = await this.store.head(this.pin.path);
+    const now = await this.store.head(this.pin.path).catch((error: unknown) => {
+      throw storeFailure(error);
+    });
     if (now?.etag !== this.pin.etag || now.size !== this.pin.size) throw this.#changed();
   }
 
-  /** Runs a decoder, whose failure means that the file is damaged. */
-  async decoding<T>(format: string, decode: () => T | Promise<T>): Promise<T> {
-    try {
-      return await decode();
-    } catch (error) {
-      if (error instanceof LanceError) throw error;
-      await this.checkUnchanged();
-      throw invalid(`${this.name} is not a readable ${format} file (${messageOf(error)}). Write it again.`, error);
-    }
+  /** Throws what a decoder's error means: the store failed, or the file changed, or it is damaged. */
+  async explain(format: string, error: unknown): Promise<never> {
+    if (error instanceof LanceError) throw error;
+    await this.checkUnchanged();
+    throw invalid(`${this.name} is not a readable ${format} file: ${messageOf(error)}. Write it again.`, error);
   }
 
   #changed(): LanceError {
@@ -113,6 +111,11 @@ async function* glob(store: Store, folder: string, [pattern, ...rest]: string[])
   for (let i = 0; i < paths.length; i += 32) {
     yield* (await Promise.all(paths.slice(i, i + 32).map((path) => store.head(path)))).filter((file) => !!file);
   }
+}
+
+/** Keeps a fault of the store from being taken for damage, which is not retried. */
+function storeFailure(error: unknown): LanceError {
+  return error instanceof LanceError ? error : new LanceError('Internal', messageOf(error), { cause: error });
 }
 
 function isHidden(name: string): boolean {

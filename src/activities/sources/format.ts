@@ -11,6 +11,8 @@ export interface Stretch<At> {
   bytes: number;
   /** Whether `rows` is exact, so that tasks can share the stretch by row numbers. */
   counted: boolean;
+  /** Whether skipping rows costs nothing. */
+  seekable?: boolean;
 }
 
 export interface Survey<At> {
@@ -27,7 +29,9 @@ export interface SurveyOptions {
   stretch: { rows: number; bytes: number };
 }
 
+/** An error other than a `LanceError` means that the file is damaged. */
 export interface FileFormat<At> {
+  name: string;
   survey(file: SourceFile, options: SurveyOptions): Promise<Survey<At>>;
   /** Reads `rows` rows after the first `skip` of a counted stretch, and all of any other. */
   read(file: SourceFile, at: At, skip: number, rows: number, needs: Needs): AsyncIterable<Chunk>;

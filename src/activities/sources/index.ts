@@ -9,7 +9,7 @@ import type * as arrow from 'apache-arrow';
 import type { Resolver } from '../../catalog/resolver.js';
 import type { FragmentSizing, Source } from '../../contract/write.js';
 import { isRecord } from './build.js';
-import { columnFromArrow, type Chunk } from './columns.js';
+import { columnFromArrow, rowNamer, type Chunk } from './columns.js';
 import { planFiles, readFilePart } from './file-source.js';
 import { toFragments } from './fragments.js';
 import { show } from './scalars.js';
@@ -53,7 +53,7 @@ export function readSplit(
   const needs = { decimals: schema.fields.map(fieldFromArrow).some(keepsDigits) };
   async function* chunks(): AsyncGenerator<Chunk> {
     for (const { part, skip, rows } of split.slices) {
-      if ('inline' in part) yield { rows: part.inline, where: (row) => `row ${skip + row + 1} of ${INLINE}` };
+      if ('inline' in part) yield { rows: part.inline, where: rowNamer(INLINE, skip) };
       else yield* readFilePart(part, skip, rows, needs, resolver);
     }
   }
@@ -68,13 +68,12 @@ export function columnsOf(rows: Rows): SourceSchema | undefined {
 
 /** As `readSplit`, for rows in memory. */
 export function encodeRows(rows: Rows, schema: arrow.Schema, sizing: FragmentSizing): AsyncIterable<Uint8Array> {
-  const whereFrom = (first: number) => (row: number) => `row ${first + row + 1} of ${IN_MEMORY}`;
   function* chunks(): Generator<Chunk> {
-    if (!isArrow(rows)) return yield { rows, where: whereFrom(0) };
+    if (!isArrow(rows)) return yield { rows, where: rowNamer(IN_MEMORY, 0) };
     const fields = rows.schema.fields.map(fieldFromArrow);
     let first = 0;
     for (const { data, numRows } of 'batches' in rows ? rows.batches : [rows]) {
-      yield { fields, columns: data.children.map(columnFromArrow), length: numRows, where: whereFrom(first) };
+      yield { fields, columns: data.children.map(columnFromArrow), length: numRows, where: rowNamer(IN_MEMORY, first) };
       first += numRows;
     }
   }

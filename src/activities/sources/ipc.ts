@@ -1,5 +1,11 @@
 /** Arrow IPC files and streams. Batches are found by their headers and fetched by range. */
-import { CompressionType, setCompressionCodec, tableFromIPC, type Table } from '@uwdata/flechette';
+import {
+  CompressionType,
+  getCompressionCodec,
+  setCompressionCodec,
+  type CompressionType_,
+  type Field,
+} from '@uwdata/flechette';
 import { DictionaryBatch } from 'apache-arrow/fb/dictionary-batch';
 import { Footer } from 'apache-arrow/fb/footer';
 import { Message } from 'apache-arrow/fb/message';
@@ -10,63 +16,78 @@ import { decompress } from 'fzstd';
 import { decompressFrameSync } from 'lz4-napi';
 import { KB, MB } from '../../contract/values.js';
 import type { ByteRange } from '../../storage/store.js';
-import type { Column, ColumnChunk } from './columns.js';
+import { rowNamer, type ColumnChunk } from './columns.js';
+import { aligned, chunksOf, decodeIpc } from './decode.js';
 import type { SourceFile } from './files.js';
 import type { FileFormat, Stretch } from './format.js';
 import { encodeIpc } from './fragments.js';
+import { isRangeable, readRows } from './ipc-ranges.js';
+import { invalid } from './types.js';
 
-const FORMAT = 'Arrow IPC';
 const MAGIC = Buffer.from('ARROW1');
 /** Neighbouring batches up to this size are fetched together. */
 const STRETCH_BYTES = 8 * MB;
+const MAX_WHOLE_BYTES = 1024 * MB;
 
 interface Batches extends ByteRange {
   firstRow: number;
   /** The schema message of a stream, or the footer of a file. */
   schema: ByteRange & { footer: boolean };
   dictionaries: ByteRange[];
+  /** One large batch, of which any rows can be fetched alone. */
+  ranged: boolean;
 }
 
 export const ipc: FileFormat<Batches> = {
-  survey: (file) =>
-    file.decoding(FORMAT, async () => {
-      const stretches: Stretch<Batches>[] = [];
-      const { schema, messages } = await layoutOf(file);
-      let dictionaries: (ByteRange & { id: bigint })[] = [];
-      let firstRow = 0;
-      for await (const { message, ...range } of messages) {
-        if (message.headerType() === MessageHeader.DictionaryBatch) {
-          const header = message.header(new DictionaryBatch()) as DictionaryBatch;
-          const kept = dictionaries.filter(({ id }) => header.isDelta() || id !== header.id());
-          dictionaries = [...kept, { ...range, id: header.id() }];
-          continue;
-        }
-        if (message.headerType() !== MessageHeader.RecordBatch) throw new Error('it holds more than one schema');
-        const header = message.header(new RecordBatch()) as RecordBatch;
-        const [rows, bytes] = [Number(header.length()), range.length * (header.compression() ? 2 : 1)];
-        const last = stretches.at(-1);
-        if (last && last.at.offset + last.at.length === range.offset && last.bytes + bytes <= STRETCH_BYTES) {
-          last.at.length += range.length;
-          last.rows += rows;
-          last.bytes += bytes;
-        } else {
-          const ranges = dictionaries.map(({ offset, length }) => ({ offset, length }));
-          stretches.push({ at: { ...range, firstRow, schema, dictionaries: ranges }, rows, bytes, counted: true });
-        }
-        firstRow += rows;
+  name: 'Arrow IPC',
+
+  async survey(file) {
+    const stretches: Stretch<Batches>[] = [];
+    const { schema, messages } = await layoutOf(file);
+    const { fields } = decodeIpc(await readSchema(file, schema)).schema;
+    let dictionaries: (ByteRange & { id: bigint })[] = [];
+    let firstRow = 0;
+    for await (const { message, ...range } of messages) {
+      if (message.headerType() === MessageHeader.DictionaryBatch) {
+        const header = message.header(new DictionaryBatch()) as DictionaryBatch;
+        const kept = dictionaries.filter(({ id }) => header.isDelta() || id !== header.id());
+        dictionaries = [...kept, { ...range, id: header.id() }];
+        continue;
       }
-      return { fields: tableFromIPC(await readSchema(file, schema)).schema.fields, stretches };
-    }),
+      if (message.headerType() !== MessageHeader.RecordBatch) throw new Error('it holds more than one schema');
+      const header = message.header(new RecordBatch()) as RecordBatch;
+      const [rows, bytes] = [Number(header.length()), range.length * (header.compression() ? 2 : 1)];
+      const ranged = bytes > STRETCH_BYTES && !header.compression() && fields.every(isRangeable);
+      if (!ranged && range.length > MAX_WHOLE_BYTES) {
+        throw invalid(
+          `${file.name} has a record batch of ${Math.ceil(range.length / MB)} MB that can only be read whole, and ` +
+            `the limit is ${MAX_WHOLE_BYTES / MB} MB. Write the file in smaller batches.`,
+        );
+      }
+      const last = stretches.at(-1);
+      if (last && last.at.offset + last.at.length === range.offset && last.bytes + bytes <= STRETCH_BYTES) {
+        last.at.length += range.length;
+        last.rows += rows;
+        last.bytes += bytes;
+      } else {
+        const at = { ...range, firstRow, schema, ranged, dictionaries: dictionaries.map(({ id, ...rest }) => rest) };
+        stretches.push({ at, rows, bytes, counted: true, seekable: ranged });
+      }
+      firstRow += rows;
+    }
+    return { fields, stretches };
+  },
 
   async *read(file, at, skip, rows) {
-    const table = await file.decoding(FORMAT, async () => {
-      const messages = [...at.dictionaries, at].map(async ({ offset, length }) =>
-        aligned(await file.read(offset, length)),
-      );
-      return decodeIpc(await Promise.all([readSchema(file, at.schema), ...messages]));
-    });
+    const schema = await readSchema(file, at.schema);
+    if (at.ranged) return yield* readInWindows(file, at, decodeIpc(schema).schema.fields, skip, skip + rows);
+    const messages = [...at.dictionaries, at].map(async ({ offset, length }) =>
+      aligned(await file.read(offset, length)),
+    );
+    const all = [schema, ...(await Promise.all(messages))];
+    registerCodecs();
     let first = 0;
-    for (const chunk of chunksOf(table, file.name, at.firstRow)) {
+    for (const chunk of chunksOf(decodeIpc(all), file.name, at.firstRow)) {
       const [start, end] = [Math.max(0, skip - first), Math.min(chunk.length, skip + rows - first)];
       if (start < end) yield { ...chunk, start, length: end };
       first += chunk.length;
@@ -74,29 +95,36 @@ export const ipc: FileFormat<Batches> = {
   },
 };
 
-export function decodeIpc(messages: Uint8Array | Uint8Array[]): Table {
-  const encode = () => {
-    throw new Error('Arrow data is never compressed here.');
-  };
-  setCompressionCodec(CompressionType.ZSTD, {
-    encode,
-    decode: (bytes, size) => decompress(bytes, new Uint8Array(size)),
-  });
-  setCompressionCodec(CompressionType.LZ4_FRAME, {
-    encode,
-    decode: ({ buffer, byteOffset, length }) => aligned(decompressFrameSync(Buffer.from(buffer, byteOffset, length))),
-  });
-  return tableFromIPC(messages, { useBigInt: true, useBigIntTimestamp: true, useDecimalInt: true });
+async function* readInWindows(
+  file: SourceFile,
+  at: Batches,
+  fields: Field[],
+  from: number,
+  to: number,
+): AsyncGenerator<ColumnChunk> {
+  const { message } = (await headerReader(file)(at.offset))!;
+  const batch = message.header(new RecordBatch()) as RecordBatch;
+  const body = at.offset + at.length - Number(message.bodyLength());
+  const step = Math.ceil((Number(batch.length()) * STRETCH_BYTES) / at.length);
+  for (let start = from; start < to; start += step) {
+    const end = Math.min(to, start + step);
+    const columns = await readRows(file, batch, body, fields, [start, end]);
+    yield { fields, columns, length: end - start, where: rowNamer(file.name, at.firstRow + start) };
+  }
 }
 
-export function* chunksOf(table: Table, source: string, firstRow: number): Generator<ColumnChunk> {
-  let next = firstRow;
-  for (const [i, { length }] of (table.children[0]?.data ?? []).entries()) {
-    const first = next;
-    const columns = table.children.map(({ data }) => data[i] as unknown as Column);
-    yield { fields: table.schema.fields, columns, length, where: (row) => `row ${first + row + 1} of ${source}` };
-    next += length;
-  }
+/** flechette keeps codecs for the whole process, so those that others have set stay. */
+function registerCodecs(): void {
+  const decoders = new Map<CompressionType_, (bytes: Uint8Array, size: number) => Uint8Array>([
+    [CompressionType.ZSTD, (bytes, size) => decompress(bytes, new Uint8Array(size))],
+    [
+      CompressionType.LZ4_FRAME,
+      ({ buffer, byteOffset, length }) => aligned(decompressFrameSync(Buffer.from(buffer, byteOffset, length))),
+    ],
+  ]);
+  // A buffer that its encoder does not shrink is stored as it is.
+  for (const [type, decode] of decoders)
+    if (!getCompressionCodec(type)) setCompressionCodec(type, { decode, encode: (bytes) => bytes });
 }
 
 type Located = ByteRange & { message: Message };
@@ -158,9 +186,5 @@ async function readSchema(file: SourceFile, { offset, length, footer }: Batches[
   for (const blocks of [8, 10].map((slot) => bb!.__offset(table, slot)).filter(Boolean)) {
     bb!.writeInt32(bb!.__vector(table + blocks) - 4, 0);
   }
-  return encodeIpc(tableFromIPC(Buffer.concat([MAGIC, new Uint8Array(2), bytes])).schema.fields, [], 'stream');
-}
-
-function aligned(bytes: Uint8Array): Uint8Array {
-  return bytes.byteOffset % 8 === 0 ? bytes : new Uint8Array(bytes);
+  return encodeIpc(decodeIpc(Buffer.concat([MAGIC, new Uint8Array(2), bytes])).schema.fields, [], 'stream');
 }

@@ -23,6 +23,8 @@ interface Range {
 }
 
 export const jsonLines: FileFormat<Range> = {
+  name: 'JSON Lines',
+
   async survey(file, { shape, sampleBytes, stretch }) {
     const { size } = file.pin;
     let [rows, bytes] = [0, 0];

@@ -1,76 +1,117 @@
-import { tableFromIPC } from '@uwdata/flechette';
-import { ParquetFile, type RecordBatch, type RowGroupMetaData } from 'parquet-wasm/node';
+/** Parquet. A stretch is a row group; a task fetches that group's part of the footer, not all of it. */
+import { setImmediate } from 'node:timers/promises';
+import pLimit from 'p-limit';
+import { readSchema } from 'parquet-wasm/node';
 import { MB } from '../../contract/values.js';
+import type { ByteRange } from '../../storage/store.js';
+import { chunksOf, decodeIpc } from './decode.js';
 import type { SourceFile } from './files.js';
-import type { FileFormat } from './format.js';
-import { chunksOf } from './ipc.js';
+import type { FileFormat, Stretch } from './format.js';
+import { assemble, COLUMN, columnOf, decode, FILE, GROUP, MAGIC, rangeOf } from './parquet-file.js';
+import { LEAD_ROWS, listDepths, PageWalker } from './parquet-pages.js';
+import { fieldsOf, intOf, itemsOf, readStruct, TYPES, type Fields, type Value } from './thrift.js';
 
+/** A row group up to this size is fetched whole, a larger one in windows. */
+const WINDOW_BYTES = 16 * MB;
 const BATCH_BYTES = 4 * MB;
+const BATCH_ROWS = 32_768;
+/** Bytes of a value by physical type. Byte arrays count their offsets. */
+const WIDTHS = [1 / 8, 4, 8, 8, 4, 8, 4, 4];
 
 interface RowGroup {
-  index: number;
   firstRow: number;
-  batchRows: number;
+  /** Parts of the footer. */
+  group: ByteRange;
+  schema: ByteRange;
+  properties?: ByteRange;
 }
 
 export const parquet: FileFormat<RowGroup> = {
+  name: 'Parquet',
+
   async survey(file) {
-    const { reader, decoding } = await open(file);
-    try {
-      const { fields } = await decoding(() => tableFromIPC(reader.schema().intoIPCStream()).schema);
-      const metadata = reader.metadata();
-      let firstRow = 0;
-      const stretches = metadata.rowGroups().map((group, index) => {
-        const [rows, bytes] = [group.numRows(), arrowBytes(group)];
-        const batchRows = Math.max(1, Math.min(65_536, Math.floor((BATCH_BYTES * rows) / (bytes || 1))));
-        group.free();
-        firstRow += rows;
-        return { at: { index, firstRow: firstRow - rows, batchRows }, rows, bytes, counted: true };
+    const tail = Buffer.from(await file.read(Math.max(0, file.pin.size - 8), 8));
+    const offset = file.pin.size - 8 - (MAGIC.equals(tail.subarray(4)) ? tail.readUInt32LE() : Infinity);
+    if (offset < MAGIC.length) throw new Error('it is cut short');
+    const bytes = await file.read(offset, file.pin.size);
+    const footer = readStruct(bytes).fields;
+    const locate = (value: Value) => ({
+      offset: offset + value.bytes.byteOffset - bytes.byteOffset,
+      length: value.bytes.length,
+    });
+    const [schema, properties] = [footer[FILE.schema]!, footer[FILE.properties]];
+    const shared = { schema: locate(schema), properties: properties && locate(properties) };
+
+    const stretches: Stretch<RowGroup>[] = [];
+    let firstRow = 0;
+    for (const group of itemsOf(footer[FILE.groups])) {
+      const { rows, columns } = describe(group);
+      stretches.push({
+        at: { firstRow, group: locate(group), ...shared },
+        rows,
+        bytes: arrowBytes(columns),
+        counted: true,
       });
-      metadata.free();
-      return { fields, stretches };
-    } finally {
-      reader.free();
+      firstRow += rows;
+      if (stretches.length % 256 === 0) await setImmediate();
     }
+    const empty = assemble({ [FILE.schema]: schema, [FILE.properties]: properties }, 0, []);
+    return { fields: decodeIpc(readSchema(empty).intoIPCStream()).schema.fields, stretches };
   },
 
-  async *read(file, { index, firstRow, batchRows }, skip, rows) {
-    const { reader, decoding } = await open(file);
-    const options = { rowGroups: [index], offset: skip, limit: rows, batchSize: batchRows };
-    const batches = ((await decoding(() => reader.stream(options))) as ReadableStream<RecordBatch>).getReader();
-    try {
-      for (let row = firstRow + skip; ;) {
-        const table = await decoding(async () => {
-          const { value } = await batches.read();
-          return value && tableFromIPC(value.intoIPCStream(), { useBigInt: true });
-        });
-        if (!table) return;
-        yield* chunksOf(table, file.name, row);
+  async *read(file, at, skip, count) {
+    const fetch = async (range: ByteRange | undefined) =>
+      range && { type: TYPES.list, bytes: await file.read(range.offset, range.length) };
+    const [group, schema, properties] = await Promise.all([at.group, at.schema, at.properties].map(fetch));
+    const header = { [FILE.schema]: schema, [FILE.properties]: properties };
+    const { rows, columns } = describe(group);
+    const rowsIn = (bytes: number) => Math.max(1, Math.floor((bytes * rows) / (arrowBytes(columns) || 1)));
+    const batchSize = Math.min(BATCH_ROWS, rowsIn(BATCH_BYTES));
+
+    let row = skip;
+    const decodeUntil = async function* (end: number, window: Uint8Array, lead: number) {
+      for await (const batch of decode(window, { offset: lead + row, limit: end - row, batchSize })) {
+        const table = decodeIpc(batch);
+        yield* chunksOf(table, file.name, at.firstRow + row);
         row += table.numRows;
       }
-    } finally {
-      await batches.cancel().catch(() => undefined);
-      reader.free();
+      if (row !== end) throw new Error('a row group has fewer rows than it declares');
+    };
+
+    const ranges = columns.map(rangeOf);
+    const first = Math.min(...ranges.map(({ start }) => start));
+    const size = Math.max(...ranges.map(({ end }) => end)) - first;
+    if (size <= WINDOW_BYTES) {
+      const bytes = await file.read(first, size);
+      const chunks = ranges.map(({ start, end }, i) => ({
+        column: columns[i]!,
+        pages: [bytes.subarray(start - first, end - first)],
+      }));
+      return yield* decodeUntil(skip + count, assemble(header, rows, chunks), 0);
+    }
+    const walkers = listDepths(schema).map((depth, i) => new PageWalker(file, columns[i]!, depth));
+    while (row < skip + count) {
+      const end = Math.min(skip + count, row + rowsIn(WINDOW_BYTES));
+      const chunks = await pLimit(8).map(walkers, async (walker) => ({
+        column: walker.column,
+        pages: await walker.window(row, end),
+      }));
+      yield* decodeUntil(end, assemble(header, LEAD_ROWS + end, chunks), LEAD_ROWS);
     }
   },
 };
 
-async function open(file: SourceFile) {
-  const decoding = <T>(decode: () => T | Promise<T>) => file.decoding('Parquet', decode);
-  const blob = {
-    size: file.pin.size,
-    slice: (start: number, end: number) => ({
-      arrayBuffer: async () => new Uint8Array(await file.read(start, end - start)).buffer,
-    }),
-  };
-  return { reader: await decoding(() => ParquetFile.fromFile(blob as unknown as Blob)), decoding };
+function describe(group: Value | undefined): { rows: number; columns: Fields[] } {
+  const fields = fieldsOf(group);
+  return { rows: intOf(fields[GROUP.rows]), columns: itemsOf(fields[GROUP.columns]).map(columnOf) };
 }
 
-/** Dictionary and run-length encodings make the stored size too low an estimate. */
-function arrowBytes(group: RowGroupMetaData): number {
-  return group.columns().reduce((sum, column) => {
-    const bytes = Math.max(column.uncompressedSize(), 4 * column.numValues());
-    column.free();
-    return sum + bytes;
-  }, 0);
+/** Dictionary and run-length encodings make the stored size alone too low an estimate. */
+function arrowBytes(columns: Fields[]): number {
+  const sizes = columns.map((column) => {
+    const fixed = intOf(column[COLUMN.values]) * (WIDTHS[intOf(column[COLUMN.type])] ?? 0);
+    const variable = intOf(fieldsOf(column[COLUMN.sizeStatistics])[1]);
+    return Math.max(intOf(column[COLUMN.plainSize]), fixed + variable);
+  });
+  return Math.ceil(sizes.reduce((sum, size) => sum + size, 0));
 }

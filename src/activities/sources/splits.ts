@@ -1,6 +1,7 @@
 /** Shares the pieces of all sources out among tasks. */
 import type { FragmentSizing } from '../../contract/write.js';
 import type { FilePart } from './file-source.js';
+import type { Stretch } from './format.js';
 import type { SourceSchema } from './schema.js';
 
 /** One task's work. It is plain JSON without credentials; `rows` and `bytes` may be estimates. */
@@ -14,13 +15,9 @@ export interface SourceSplit {
 export type Part = FilePart | { inline: readonly unknown[] };
 
 /** The smallest thing that can be read without reading its neighbours. */
-export interface Piece {
+export interface Piece extends Omit<Stretch<unknown>, 'at'> {
   label: string;
   part: Part;
-  rows: number;
-  bytes: number;
-  /** Whether `rows` is exact, so that tasks can share the piece by row numbers. */
-  counted: boolean;
 }
 
 export interface Planned {
@@ -30,7 +27,7 @@ export interface Planned {
 
 const FRAGMENTS_PER_SPLIT = 64;
 const PIECES_PER_SPLIT = 512;
-/** Each task that shares a piece reads all of it, so one is cut for its size only so often. */
+/** A task may have to read the rows that it skips, so a piece is cut for its size only so often. */
 const MOST_CUTS = 4;
 
 /** What a split aims at. A split is a little smaller than two fragments, so that a low estimate adds no tiny third. */
@@ -41,8 +38,9 @@ export function splitSize({ rowsPerFragment, bytesPerFragment }: FragmentSizing)
 export function toSplits(pieces: Piece[], sizing: FragmentSizing): SourceSplit[] {
   const most = splitSize(sizing);
   const splits: (SourceSplit & { labels: Set<string> })[] = [];
-  for (const { label, part, rows: total, bytes, counted } of pieces) {
-    const share = Math.ceil(total / Math.max(1, Math.min(MOST_CUTS, Math.floor(bytes / most.bytes))));
+  for (const { label, part, rows: total, bytes, counted, seekable } of pieces) {
+    const cuts = seekable ? Math.ceil(bytes / most.bytes) : Math.min(MOST_CUTS, Math.floor(bytes / most.bytes));
+    const share = Math.ceil(total / Math.max(1, cuts));
     for (let skip = 0; skip < total;) {
       let rows = counted ? Math.min(share, total - skip) : total;
       let split = splits.at(-1);
