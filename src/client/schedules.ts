@@ -6,7 +6,7 @@ import type { MaintainInput } from '../contract/maintain.js';
 import { WORKFLOW_TYPES } from '../contract/names.js';
 import type { ResolvedSchedule, ScheduleConfig } from '../contract/schedules.js';
 import { parseInput } from '../contract/values.js';
-import { refusalOf, withFailures } from './failures.js';
+import { withFailures } from './failures.js';
 import type { Labeller, Labels } from './labels.js';
 
 /** A schedule's settings, with defaults filled in and durations in milliseconds. */
@@ -134,9 +134,12 @@ export class LanceSchedules {
         else await this.handle(name).update(({ state }) => ({ ...options, state }));
       });
     } catch (error) {
-      const refusal = refusalOf(error);
-      if (refusal?.type !== 'InvalidInput') throw error;
-      throw new LanceError('InvalidInput', `Invalid schedules.${name}: ${refusal.reason}`);
+      // The SDK turns the server's refusal of a cron expression into a TypeError.
+      if (!(error instanceof TypeError)) throw error;
+      throw new LanceError(
+        'InvalidInput',
+        `Invalid schedules.${name}.${settings.cron ? 'cron' : 'every'}: ${error.message}`,
+      );
     }
   }
 
