@@ -77,9 +77,8 @@ async function serviceAccount(options: StorageOptions): Promise<ServiceAccount |
 
 /** The credential that Lance would choose, in its order. With none, Application Default Credentials apply. */
 function identity(account: ServiceAccount | undefined, options: StorageOptions): ClientOptions {
-  const sending = (headers: Record<string, string>): ClientOptions => ({
-    authClient: { getRequestHeaders: () => Promise.resolve(headers) } as unknown as ClientOptions['authClient'],
-  });
+  const sending = (headers: Record<string, string>): ClientOptions =>
+    ({ authClient: { getRequestHeaders: () => Promise.resolve(headers) } }) as unknown as ClientOptions;
   if (isOn(options.google_skip_signature)) return sending({});
   if (options.google_storage_token) return sending({ Authorization: `Bearer ${options.google_storage_token}` });
   if (account) return account.disable_oauth ? sending({}) : { credentials: account };
