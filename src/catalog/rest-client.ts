@@ -28,7 +28,7 @@ const MEANING_OF_CODE: Partial<Record<number, Meaning>> = {
 };
 
 const FAILURES: Record<Meaning, [FailureType, string]> = {
-  noNamespace: ['InvalidInput', 'Create the namespace first.'],
+  noNamespace: ['InvalidInput', 'Check the id, or create the namespace.'],
   noTable: ['TableNotFound', 'Check the id.'],
   exists: ['TableExists', 'Choose another id.'],
   conflict: ['Unavailable', 'Another writer got in first.'],

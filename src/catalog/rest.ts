@@ -57,6 +57,11 @@ export class RestCatalog implements Catalog {
       const where = `The catalog "${this.name}" lists nothing in the namespace "${namespace.join('.')}"`;
       throw new LanceError('InvalidInput', `${where}. Check the namespace, and the catalog's uri in the config.`);
     }
+    if (namespace.length > 0 && !tables?.length && !children?.length) {
+      // Some servers list a namespace that does not exist as empty.
+      const call = { of: 'namespace', id: namespace, action: 'describe', reply: z.unknown() } as const;
+      await retrying(() => this.#client.call(call, ['invalid']));
+    }
     for (const table of tables ?? []) yield [...namespace, table];
     for (const child of children ?? []) yield* this.tables([...namespace, child]);
   }

@@ -83,7 +83,11 @@ describe.each([...clouds, { name: 'a disk', open: () => resolverFor().store(scra
 describe.each(clouds)('on a troubled $name', ({ open, proxy }) => {
   test('throttling and broken connections are retried', async () => {
     const store = await open();
-    const faults = [proxy.inject(/./, answer(503), 1), proxy.inject(/./, answer(429), 1), proxy.inject(/./, loseReply, 1)];
+    const faults = [
+      proxy.inject(/./, answer(503), 1),
+      proxy.inject(/./, answer(429), 1),
+      proxy.inject(/./, loseReply, 1),
+    ];
     await store.put('a', bytes('a'));
     expect(faults.map(({ hits }) => hits)).toEqual([1, 1, 1]);
     expect(await read(store, 'a')).toBe('a');

@@ -13,7 +13,15 @@ export interface Azurite extends ObjectStoreService {
 export async function startAzurite(): Promise<Azurite> {
   const flags = ['--silent', '--inMemoryPersistence', '--disableTelemetry', '--skipApiVersionCheck'];
   const service = await startService({
-    command: (port) => [process.execPath, ensureAzurite(), '--blobHost', '127.0.0.1', '--blobPort', `${port}`, ...flags],
+    command: (port) => [
+      process.execPath,
+      ensureAzurite(),
+      '--blobHost',
+      '127.0.0.1',
+      '--blobPort',
+      `${port}`,
+      ...flags,
+    ],
     env: { AZURITE_ACCOUNTS: `${ACCOUNT}:${KEY}` },
   });
   const container = new ContainerClient(`${service.url}/${ACCOUNT}/lake`, new StorageSharedKeyCredential(ACCOUNT, KEY));
@@ -29,7 +37,8 @@ export async function startAzurite(): Promise<Azurite> {
     }),
     async sas() {
       const permissions = ContainerSASPermissions.parse('racwdl');
-      return new URL(await container.generateSasUrl({ permissions, expiresOn: new Date(Date.now() + 3_600_000) })).search;
+      return new URL(await container.generateSasUrl({ permissions, expiresOn: new Date(Date.now() + 3_600_000) }))
+        .search;
     },
   };
 }

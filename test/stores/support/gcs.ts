@@ -24,7 +24,11 @@ export async function startGcs(): Promise<Gcs> {
     url: front.url,
     bareUrl: emulator.url,
     root: 'gs://lake',
-    options: (url = front.url) => ({ google_base_url: url, google_storage_token: 'gcs-test-token', allow_http: 'true' }),
+    options: (url = front.url) => ({
+      google_base_url: url,
+      google_storage_token: 'gcs-test-token',
+      allow_http: 'true',
+    }),
     stop: () => front.stop().then(emulator.stop),
   };
 }
@@ -51,7 +55,10 @@ async function complete(request: Request, forward: Parameters<Fault>[1]): Promis
   if (ifAbsent && (await json(object))) return { status: 412 };
   if (request.method === 'GET' && (pathname === OBJECTS || (isXml && !name))) {
     const { items, prefixes } = await json(`${OBJECTS}?${query}`);
-    const listing = { items: items.sort((a: GcsObject, b: GcsObject) => (a.name < b.name ? -1 : 1)), prefixes: prefixes.sort() };
+    const listing = {
+      items: items.sort((a: GcsObject, b: GcsObject) => (a.name < b.name ? -1 : 1)),
+      prefixes: prefixes.sort(),
+    };
     return { status: 200, body: isXml ? listingXml(listing) : JSON.stringify(listing) };
   }
   if (!isXml) return forward(request);

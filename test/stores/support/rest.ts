@@ -48,9 +48,12 @@ export function vendCredentials(catalog: Proxy, store: Proxy, minio: Minio, life
     return { ...reply, storage_options: { ...minio.options(store.url), ...identity, ...announced } };
   });
   catalog.inject(/^POST \/v1\/table\/[^/]+\/(describe|declare)/, vend);
-  const refusals = store.inject(({ headers }) => {
-    const keyId = /Credential=([^/]+)/.exec(headers.authorization ?? '')?.[1] ?? '';
-    return (expiries.get(keyId) ?? Infinity) <= Date.now();
-  }, s3Error(400, 'ExpiredToken'));
+  const refusals = store.inject(
+    ({ headers }) => {
+      const keyId = /Credential=([^/]+)/.exec(headers.authorization ?? '')?.[1] ?? '';
+      return (expiries.get(keyId) ?? Infinity) <= Date.now();
+    },
+    s3Error(400, 'ExpiredToken'),
+  );
   return { secrets, refusals, revoke: () => expiries.forEach((_, keyId) => expiries.set(keyId, 0)) };
 }

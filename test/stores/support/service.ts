@@ -47,13 +47,18 @@ export async function startService({ command, env, readyPath = '/' }: Launch): P
   const [program, ...args] = command(port, folder);
   const child = spawn(program!, args, { cwd: folder, env: { ...process.env, ...OFFLINE_ENV, ...env } });
   let output = '';
-  for (const stream of [child.stdout, child.stderr]) stream.on('data', (data) => (output = (output + data).slice(-4000)));
+  for (const stream of [child.stdout, child.stderr])
+    stream.on('data', (data) => (output = (output + data).slice(-4000)));
   const closed = once(child, 'close');
   const kill = () => child.kill('SIGKILL');
   process.once('exit', kill);
 
   const url = `http://127.0.0.1:${port}`;
-  const isReady = () => fetch(url + readyPath).then(({ status }) => status < 500, () => false);
+  const isReady = () =>
+    fetch(url + readyPath).then(
+      ({ status }) => status < 500,
+      () => false,
+    );
   while (!(await isReady())) {
     if (child.exitCode !== null || child.signalCode) throw new Error(`${program} did not start:\n${output}`);
     await Promise.race([setTimeout(50), closed]);
