@@ -90,6 +90,8 @@ function castOrExplain(cast: Cast, start: number, end: number, chunk: Chunk): Co
   try {
     return cast(start, end);
   } catch (error) {
+    if (error instanceof TypeError)
+      throw invalid(`The data from ${chunk.where(start)} on is damaged. Write it again.`, error);
     if (!(error instanceof Rejected)) throw error;
     if (end - start > 1) {
       const middle = (start + end) >>> 1;

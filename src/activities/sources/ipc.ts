@@ -12,8 +12,8 @@ import { Message } from 'apache-arrow/fb/message';
 import { MessageHeader } from 'apache-arrow/fb/message-header';
 import { RecordBatch } from 'apache-arrow/fb/record-batch';
 import { ByteBuffer } from 'flatbuffers';
-import { decompress } from 'fzstd';
 import { decompressFrameSync } from 'lz4-napi';
+import { ZSTDDecoder } from 'zstddec';
 import { KB, MB } from '../../contract/values.js';
 import type { ByteRange } from '../../storage/store.js';
 import { rowNamer, type ColumnChunk } from './columns.js';
@@ -85,7 +85,7 @@ export const ipc: FileFormat<Batches> = {
       aligned(await file.read(offset, length)),
     );
     const all = [schema, ...(await Promise.all(messages))];
-    registerCodecs();
+    await registerCodecs();
     let first = 0;
     for (const chunk of chunksOf(decodeIpc(all), file.name, at.firstRow)) {
       const [start, end] = [Math.max(0, skip - first), Math.min(chunk.length, skip + rows - first)];
@@ -113,18 +113,26 @@ async function* readInWindows(
   }
 }
 
-/** flechette keeps codecs for the whole process, so those that others have set stay. */
-function registerCodecs(): void {
-  const decoders = new Map<CompressionType_, (bytes: Uint8Array, size: number) => Uint8Array>([
-    [CompressionType.ZSTD, (bytes, size) => decompress(bytes, new Uint8Array(size))],
-    [
-      CompressionType.LZ4_FRAME,
-      ({ buffer, byteOffset, length }) => aligned(decompressFrameSync(Buffer.from(buffer, byteOffset, length))),
-    ],
-  ]);
-  // A buffer that its encoder does not shrink is stored as it is.
-  for (const [type, decode] of decoders)
-    if (!getCompressionCodec(type)) setCompressionCodec(type, { decode, encode: (bytes) => bytes });
+const zstd = new ZSTDDecoder();
+
+/** flechette keeps codecs for the whole process. Without an encoder of someone else's, buffers are stored as they are. */
+async function registerCodecs(): Promise<void> {
+  await zstd.init();
+  const register = (type: CompressionType_, decode: (bytes: Uint8Array, size: number) => Uint8Array) =>
+    setCompressionCodec(type, {
+      encode: (bytes) => bytes,
+      ...getCompressionCodec(type),
+      decode(bytes, size) {
+        if (size < 0 || size > MAX_WHOLE_BYTES) throw new Error(`a compressed buffer claims ${size} bytes`);
+        const plain = decode(bytes, size);
+        if (plain.length !== size) throw new Error('a compressed buffer is damaged');
+        return aligned(plain);
+      },
+    });
+  register(CompressionType.ZSTD, (bytes, size) => zstd.decode(bytes, size));
+  register(CompressionType.LZ4_FRAME, (bytes) =>
+    decompressFrameSync(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)),
+  );
 }
 
 type Located = ByteRange & { message: Message };

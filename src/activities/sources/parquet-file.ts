@@ -1,5 +1,6 @@
 /** Makes small Parquet files out of the pages of a large one, and decodes them. */
-import { ParquetFile, type RecordBatch } from 'parquet-wasm/node';
+import { createRequire } from 'node:module';
+import type * as parquetWasm from 'parquet-wasm/node';
 import { fieldsOf, i32, i64, intOf, list, struct, type Fields, type Value } from './thrift.js';
 
 /** Field ids of the format's structs. */
@@ -57,21 +58,33 @@ export function assemble(header: Fields, rows: number, chunks: { column: Fields;
   return Buffer.concat([MAGIC, ...chunks.flatMap(({ pages }) => pages), footer, length, MAGIC]);
 }
 
-/** Yields one Arrow IPC stream a batch. */
-export async function* decode(
-  file: Uint8Array,
-  options: { offset: number; limit: number; batchSize: number },
-): AsyncGenerator<Uint8Array> {
-  // parquet-wasm wraps what `arrayBuffer` gives in a `Uint8Array`, so a real Blob would only add two copies.
-  const blob = {
-    size: file.length,
-    slice: (start: number, end: number) => ({ arrayBuffer: () => Promise.resolve(file.subarray(start, end)) }),
-  };
-  const reader = await ParquetFile.fromFile(blob as unknown as Blob);
+/** Decodes rows of a file to an Arrow IPC stream. */
+export function decode(file: Uint8Array, rows?: { offset: number; limit: number }): Uint8Array {
+  return withWasm((wasm) => wasm.readParquet(file, rows && { ...rows, batchSize: rows.limit }).intoIPCStream());
+}
+
+export function decodeSchema(file: Uint8Array): Uint8Array {
+  return withWasm((wasm) => wasm.readSchema(file).intoIPCStream());
+}
+
+let instance: typeof parquetWasm | undefined;
+
+/**
+ * Damaged data can make parquet-wasm panic. Its asynchronous readers would then end the process; a synchronous call
+ * throws, and the instance is replaced.
+ */
+function withWasm<T>(call: (wasm: typeof parquetWasm) => T): T {
+  if (!instance) {
+    const require = createRequire(import.meta.url);
+    const path = require.resolve('parquet-wasm/node');
+    instance = require(path) as typeof parquetWasm;
+    delete require.cache[path];
+  }
   try {
-    for await (const batch of (await reader.stream(options)) as ReadableStream<RecordBatch>)
-      yield batch.intoIPCStream();
-  } finally {
-    reader.free();
+    return call(instance);
+  } catch (error) {
+    if (!(error instanceof Error) || error.name !== 'RuntimeError') throw error;
+    instance = undefined;
+    throw new Error('a page is damaged or too large', { cause: error });
   }
 }

@@ -5,10 +5,10 @@
  * takes gigabytes. So each window of rows is decoded from a file that holds only that window's pages.
  */
 import { tableFromIPC } from '@uwdata/flechette';
-import { readParquet } from 'parquet-wasm/node';
+
 import { KB } from '../../contract/values.js';
 import type { SourceFile } from './files.js';
-import { assemble, COLUMN, ELEMENT, FILE, rangeOf } from './parquet-file.js';
+import { assemble, COLUMN, decode, ELEMENT, FILE, rangeOf } from './parquet-file.js';
 import * as thrift from './thrift.js';
 import { fieldsOf, i32, intOf, list, struct, text, type Fields, type Value } from './thrift.js';
 
@@ -166,7 +166,7 @@ function decompress(column: Fields, header: Fields, body: Uint8Array): Uint8Arra
   const file = assemble({ [FILE.schema]: schema }, 1, [
     { column: { ...column, [COLUMN.type]: i32(FIXED_BYTES) }, pages },
   ]);
-  return tableFromIPC(readParquet(file).intoIPCStream()).getChildAt(0).at(0) as Uint8Array;
+  return tableFromIPC(decode(file)).getChildAt(0).at(0) as Uint8Array;
 }
 
 function emptyPage(rows: number): Uint8Array {

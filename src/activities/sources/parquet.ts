@@ -1,20 +1,20 @@
 /** Parquet. A stretch is a row group; a task fetches that group's part of the footer, not all of it. */
 import { setImmediate } from 'node:timers/promises';
 import pLimit from 'p-limit';
-import { readSchema } from 'parquet-wasm/node';
+
 import { MB } from '../../contract/values.js';
 import type { ByteRange } from '../../storage/store.js';
 import { chunksOf, decodeIpc } from './decode.js';
 import type { SourceFile } from './files.js';
 import type { FileFormat, Stretch } from './format.js';
-import { assemble, COLUMN, columnOf, decode, FILE, GROUP, MAGIC, rangeOf } from './parquet-file.js';
+import { assemble, COLUMN, columnOf, decode, decodeSchema, FILE, GROUP, MAGIC, rangeOf } from './parquet-file.js';
 import { LEAD_ROWS, listDepths, PageWalker } from './parquet-pages.js';
 import { fieldsOf, intOf, itemsOf, readStruct, TYPES, type Fields, type Value } from './thrift.js';
 
 /** A row group up to this size is fetched whole, a larger one in windows. */
 const WINDOW_BYTES = 16 * MB;
-const BATCH_BYTES = 4 * MB;
-const BATCH_ROWS = 32_768;
+/** A footer may not tell how large repeated strings become, so the first rows are measured. */
+const FIRST_ROWS = 4096;
 /** Bytes of a value by physical type. Byte arrays count their offsets. */
 const WIDTHS = [1 / 8, 4, 8, 8, 4, 8, 4, 4];
 
@@ -56,7 +56,7 @@ export const parquet: FileFormat<RowGroup> = {
       if (stretches.length % 256 === 0) await setImmediate();
     }
     const empty = assemble({ [FILE.schema]: schema, [FILE.properties]: properties }, 0, []);
-    return { fields: decodeIpc(readSchema(empty).intoIPCStream()).schema.fields, stretches };
+    return { fields: decodeIpc(decodeSchema(empty)).schema.fields, stretches };
   },
 
   async *read(file, at, skip, count) {
@@ -65,41 +65,49 @@ export const parquet: FileFormat<RowGroup> = {
     const [group, schema, properties] = await Promise.all([at.group, at.schema, at.properties].map(fetch));
     const header = { [FILE.schema]: schema, [FILE.properties]: properties };
     const { rows, columns } = describe(group);
-    const rowsIn = (bytes: number) => Math.max(1, Math.floor((bytes * rows) / (arrowBytes(columns) || 1)));
-    const batchSize = Math.min(BATCH_ROWS, rowsIn(BATCH_BYTES));
-
-    let row = skip;
-    const decodeUntil = async function* (end: number, window: Uint8Array, lead: number) {
-      for await (const batch of decode(window, { offset: lead + row, limit: end - row, batchSize })) {
-        const table = decodeIpc(batch);
-        yield* chunksOf(table, file.name, at.firstRow + row);
-        row += table.numRows;
-      }
-      if (row !== end) throw new Error('a row group has fewer rows than it declares');
-    };
-
-    const ranges = columns.map(rangeOf);
-    const first = Math.min(...ranges.map(({ start }) => start));
-    const size = Math.max(...ranges.map(({ end }) => end)) - first;
-    if (size <= WINDOW_BYTES) {
-      const bytes = await file.read(first, size);
-      const chunks = ranges.map(({ start, end }, i) => ({
-        column: columns[i]!,
-        pages: [bytes.subarray(start - first, end - first)],
-      }));
-      return yield* decodeUntil(skip + count, assemble(header, rows, chunks), 0);
-    }
-    const walkers = listDepths(schema).map((depth, i) => new PageWalker(file, columns[i]!, depth));
-    while (row < skip + count) {
-      const end = Math.min(skip + count, row + rowsIn(WINDOW_BYTES));
-      const chunks = await pLimit(8).map(walkers, async (walker) => ({
-        column: walker.column,
-        pages: await walker.window(row, end),
-      }));
-      yield* decodeUntil(end, assemble(header, LEAD_ROWS + end, chunks), LEAD_ROWS);
+    const { lead, fileFor } = await windowsOf(file, header, rows, columns);
+    const rowsIn = (rowBytes: number) => Math.ceil(WINDOW_BYTES / Math.max(1, rowBytes, arrowBytes(columns) / rows));
+    for (let row = skip, step = Math.min(FIRST_ROWS, rowsIn(0)); row < skip + count;) {
+      const limit = Math.min(step, skip + count - row);
+      const decoded = decode(await fileFor(row, row + limit), { offset: lead + row, limit });
+      const table = decodeIpc(decoded);
+      if (table.numRows !== limit) throw new Error('a row group has fewer rows than it declares');
+      yield* chunksOf(table, file.name, at.firstRow + row);
+      step = rowsIn(decoded.length / limit);
+      row += limit;
     }
   },
 };
+
+/** `fileFor` gives a file in which these rows of the group come `lead` rows later. */
+async function windowsOf(
+  file: SourceFile,
+  header: Fields,
+  rows: number,
+  columns: Fields[],
+): Promise<{ lead: number; fileFor: (start: number, end: number) => Promise<Uint8Array> }> {
+  const ranges = columns.map(rangeOf);
+  const first = Math.min(...ranges.map(({ start }) => start));
+  const size = Math.max(...ranges.map(({ end }) => end)) - first;
+  if (size <= WINDOW_BYTES) {
+    const bytes = await file.read(first, size);
+    const chunks = ranges.map(({ start, end }, i) => ({
+      column: columns[i]!,
+      pages: [bytes.subarray(start - first, end - first)],
+    }));
+    const whole = assemble(header, rows, chunks);
+    return { lead: 0, fileFor: () => Promise.resolve(whole) };
+  }
+  const walkers = listDepths(header[FILE.schema]).map((depth, i) => new PageWalker(file, columns[i]!, depth));
+  const fileFor = async (start: number, end: number) => {
+    const chunks = await pLimit(8).map(walkers, async (walker) => ({
+      column: walker.column,
+      pages: await walker.window(start, end),
+    }));
+    return assemble(header, LEAD_ROWS + end, chunks);
+  };
+  return { lead: LEAD_ROWS, fileFor };
+}
 
 function describe(group: Value | undefined): { rows: number; columns: Fields[] } {
   const fields = fieldsOf(group);
