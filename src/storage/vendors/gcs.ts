@@ -57,7 +57,7 @@ export async function connect(location: CloudLocation, options: StorageOptions):
       return {
         status: code,
         code: /bucket does not exist/i.test(message) ? 'NoSuchBucket' : undefined,
-        retryAfter: response?.headers?.['retry-after'],
+        retryAfter: response?.headers?.['retry-after'] as string | undefined,
       };
     },
   };

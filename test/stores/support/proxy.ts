@@ -109,13 +109,6 @@ export function catalogError(status: number, code: number, headers?: http.Outgoi
   return answer(status, JSON.stringify({ code, error: `Injected error ${code}` }), headers);
 }
 
-export function withoutHeader(name: string): Fault {
-  return (request, forward) => {
-    const { [name]: dropped, ...headers } = request.headers;
-    return forward({ ...request, headers });
-  };
-}
-
 /** Changes the JSON of a successful reply. */
 export function editJson(edit: (reply: Record<string, unknown>, request: Request) => object | Promise<object>): Fault {
   return async (request, forward) => {
