@@ -1,4 +1,5 @@
-import type { Field, Fragment, Manifest, Segment } from './format/lance_pb.js';
+import { create } from '@bufbuild/protobuf';
+import { ManifestSchema, type Field, type Fragment, type Manifest, type Segment } from './format/lance_pb.js';
 
 /** Bits of a manifest's reader and writer flags. */
 export const FLAGS = {
@@ -62,3 +63,6 @@ export class Snapshot {
     return new Snapshot({ ...this.manifest, ...manifest }, fragments, segments);
   }
 }
+
+/** Version 0: what a table is before it is created. */
+export const NO_TABLE = new Snapshot(create(ManifestSchema), [], []);

@@ -1,5 +1,6 @@
+import { randomUUID } from 'node:crypto';
 import { containedPath } from '../../storage/store.js';
-import type { DataFile, DeletionFile, Segment } from './lance_pb.js';
+import type { DataFile, DeletionFile, Segment, Uuid } from './lance_pb.js';
 
 export const VERSIONS = '_versions';
 export const STAGING = '_staging';
@@ -38,6 +39,10 @@ export function sidecarFolder(file: Pick<DataFile, 'path'>): string {
 
 export function deletionPath(fragmentId: number, file: DeletionFile): string {
   return `_deletions/${fragmentId}-${file.readVersion}-${file.id}.${file.isBitmap ? 'bin' : 'arrow'}`;
+}
+
+export function newSegmentUuid(): Uuid {
+  return { $typeName: 'Uuid', bytes: Buffer.from(randomUUID().replaceAll('-', ''), 'hex') };
 }
 
 export function segmentId(segment: Pick<Segment, 'uuid'>): string {

@@ -1,0 +1,120 @@
+import { randomBytes } from 'node:crypto';
+import pLimit from 'p-limit';
+import { LanceError } from '../../contract/failures.js';
+import type { Store } from '../../storage/store.js';
+import { withDeletions } from '../deletions.js';
+import type { Ids } from '../format/bitmap.js';
+import type { Fragment, Segment } from '../format/lance_pb.js';
+import { dataPath, newSegmentUuid, segmentFolder, sidecarFolder } from '../format/paths.js';
+import { stagedFragment, stagedSegment, type Staged } from '../staged.js';
+
+const PARALLEL_FILES = 32;
+
+type Origin = { from: string } | { bytes: Uint8Array };
+
+/**
+ * The files that one commit attempt brings into the table.
+ *
+ * They get names that no other attempt uses. So an attempt that knows that it did not land can delete them, whatever
+ * its retries and zombies do at the same time.
+ */
+export class Imports {
+  /** Original name to this attempt's name, so that a rebase copies nothing again. */
+  readonly #renamed = new Map<string, unknown>();
+  readonly #written = new Set<string>();
+  #wanted = new Map<string, Origin>();
+
+  constructor(readonly store: Store) {}
+
+  /** The record of a staged fragment. Files that it has under a `baseId` are left as they are. */
+  fragment(staged: Staged): Fragment {
+    const fragment = stagedFragment(staged);
+    const files = fragment.files.map((file) => {
+      if (file.baseId !== undefined) return file;
+      // Lance starts these names with random bits, which spreads them over an object store's partitions.
+      const path = this.#nameFor(file.path, () => `${file.path.slice(0, 24)}${randomBytes(13).toString('hex')}.lance`);
+      this.#wanted.set(dataPath({ path }), { from: `${staged.root}/${dataPath(file)}` });
+      this.#wantFolder(staged, sidecarFolder(file), sidecarFolder({ path }));
+      return { ...file, path };
+    });
+    return { ...fragment, files };
+  }
+
+  segment(staged: Staged): Segment {
+    const original = stagedSegment(staged);
+    const segment = { ...original, uuid: this.#nameFor(segmentFolder(original), newSegmentUuid) };
+    this.#wantFolder(staged, segmentFolder(original), segmentFolder(segment));
+    return segment;
+  }
+
+  /** The record of `fragment` with exactly these rows deleted. */
+  deletions(fragment: Fragment, offsets: Ids, readVersion: number): Fragment {
+    const fresh = withDeletions(fragment, offsets, readVersion);
+    const content = `${fragment.id}:${Buffer.from(fresh.bytes).toString('latin1')}`;
+    const { path, bytes, fragment: first } = this.#nameFor(content, () => fresh);
+    this.file(path, bytes);
+    return { ...fragment, deletions: first.deletions };
+  }
+
+  /** @param path A name that nobody else can choose. */
+  readonly file = (path: string, bytes: Uint8Array): void => {
+    this.#wanted.set(path, { bytes });
+  };
+
+  /** Forgets what the previous try wanted. */
+  startTry(): void {
+    this.#wanted = new Map();
+  }
+
+  /** The paths that this try wants or an earlier one wrote. */
+  get paths(): string[] {
+    return [...new Set([...this.#written, ...this.#wanted.keys()])];
+  }
+
+  /** Brings in what this try wants. Files of earlier tries are checked: a cleanup of unverified files takes them. */
+  async flush(): Promise<void> {
+    const limit = pLimit(PARALLEL_FILES);
+    // All calls are awaited before an error is thrown, so that none creates a file after `discard`.
+    const outcomes = await Promise.allSettled([...this.#wanted].map((entry) => limit(() => this.#bring(...entry))));
+    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+  }
+
+  /** Gives the files of this try over to the table. */
+  keep(): void {
+    for (const path of this.#wanted.keys()) this.#written.delete(path);
+  }
+
+  /** Deletes every file that was brought in and not kept. */
+  discard(): Promise<void> {
+    return discardFiles(this.store, [...this.#written]);
+  }
+
+  async #bring(path: string, origin: Origin): Promise<void> {
+    if (this.#written.has(path) && (await this.store.head(path))) return;
+    this.#written.add(path);
+    if ('bytes' in origin) await this.store.put(path, origin.bytes);
+    else if (!(await this.store.copy(origin.from, path))) {
+      throw new LanceError('JobLost', `The staged file ${this.store.uri}/${origin.from} is gone. Run the job again.`);
+    }
+  }
+
+  #wantFolder({ root, files }: Staged, from: string, to: string): void {
+    for (const file of files.filter((path) => path.startsWith(`${from}/`))) {
+      this.#wanted.set(to + file.slice(from.length), { from: `${root}/${file}` });
+    }
+  }
+
+  #nameFor<Name>(original: string, invent: () => Name): Name {
+    if (!this.#renamed.has(original)) this.#renamed.set(original, invent());
+    return this.#renamed.get(original) as Name;
+  }
+}
+
+/** Deletes imported files that no version lists, and on a file system the folders that held only them. */
+export async function discardFiles(store: Store, paths: readonly string[]): Promise<void> {
+  if (paths.length === 0) return;
+  await store.delete(paths);
+  if (!store.local) return;
+  const folders = new Set(paths.flatMap((path) => /^(_indices|data)\/[^/]+(?=\/)/.exec(path)?.[0] ?? []));
+  for (const folder of folders) await store.deleteFolder(folder);
+}

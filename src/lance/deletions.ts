@@ -1,0 +1,71 @@
+import { randomBytes } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import { CompressionType, setCompressionCodec, tableFromIPC } from '@uwdata/flechette';
+import { Decompress } from 'fzstd';
+import { LanceError, messageOf } from '../contract/failures.js';
+import { storeOfBase, type TableWithBases } from './bases.js';
+import { decodeBitmap, encodeBitmap, union, type Ids } from './format/bitmap.js';
+import { DeletionFileSchema, type Fragment } from './format/lance_pb.js';
+import { deletionPath } from './format/paths.js';
+import type { Snapshot } from './snapshot.js';
+
+const NONE: Ids = new Uint32Array();
+
+/** The offsets of a fragment's deleted rows. */
+export async function readDeletions(table: TableWithBases, snapshot: Snapshot, fragment: Fragment): Promise<Ids> {
+  const { deletions, physicalRows } = fragment;
+  if (!deletions) return NONE;
+  const store = await storeOfBase(table, snapshot, deletions.baseId);
+  const path = deletionPath(fragment.id, deletions);
+  const what = `The deletion file ${store.uri}/${path}`;
+  const bytes = await store.get(path);
+  if (!bytes) throw new LanceError('DamagedTable', `${what} is missing.`);
+  const offsets = (deletions.isBitmap ? decodeBitmap : decodeArrow)(bytes, physicalRows, what);
+  if (offsets.length !== deletions.count) {
+    throw new LanceError('DamagedTable', `${what} holds ${offsets.length} rows; the manifest says ${deletions.count}.`);
+  }
+  return offsets;
+}
+
+/** The fragment with exactly these rows deleted, and the file that has to exist for it. */
+export function withDeletions(
+  fragment: Fragment,
+  offsets: Ids,
+  readVersion: number,
+): { fragment: Fragment; path: string; bytes: Uint8Array } {
+  const deletions = create(DeletionFileSchema, {
+    isBitmap: true,
+    readVersion: BigInt(readVersion),
+    id: randomBytes(8).readBigUInt64LE(),
+    count: offsets.length,
+  });
+  const path = deletionPath(fragment.id, deletions);
+  return { fragment: { ...fragment, deletions }, path, bytes: encodeBitmap(offsets) };
+}
+
+/** Lance compresses the Arrow form with ZSTD, which `apache-arrow` 18 cannot read. */
+function decodeArrow(bytes: Uint8Array, limit: number, what: string): Ids {
+  try {
+    const decode = (buffer: Uint8Array): Uint8Array => unzstd(buffer, 4 * limit + 64);
+    setCompressionCodec(CompressionType.ZSTD, { decode, encode: (buffer) => buffer });
+    const table = tableFromIPC(new Uint8Array(bytes));
+    if (table.numRows > limit) throw new Error('it has more rows than its fragment');
+    const values: unknown = table.getChildAt(0).toArray();
+    if (!(values instanceof Uint32Array || values instanceof Int32Array)) throw new Error('it holds no offsets');
+    const offsets = union(Uint32Array.from(values), NONE);
+    if (offsets.some((offset) => offset >= limit)) throw new Error('an offset lies outside its fragment');
+    return offsets;
+  } catch (cause) {
+    throw new LanceError('DamagedTable', `${what} is unreadable: ${messageOf(cause)}`, { cause });
+  }
+}
+
+function unzstd(bytes: Uint8Array, mostBytes: number): Uint8Array {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  new Decompress((chunk) => {
+    if ((size += chunk.length) > mostBytes) throw new Error('it is larger than its fragment allows');
+    chunks.push(chunk);
+  }).push(bytes, true);
+  return new Uint8Array(Buffer.concat(chunks));
+}

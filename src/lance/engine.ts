@@ -1,0 +1,50 @@
+import type * as lancedb from '@lancedb/lancedb';
+import { LanceError, messageOf, type FailureType } from '../contract/failures.js';
+import type { Store } from '../storage/store.js';
+
+let loading: Promise<typeof lancedb> | undefined;
+
+/** LanceDB, loaded on first use so that thread settings in the environment can be made first. */
+export function engine(): Promise<typeof lancedb> {
+  // Lance would warn about the placeholder index in each view that builds a segment.
+  process.env.LANCEDB_LOG ??= 'error';
+  return (loading ??= import('@lancedb/lancedb'));
+}
+
+/** Appends an Arrow IPC file as it is. The public `Table.add` would first rebuild it in JavaScript. */
+export async function addArrowFile(table: lancedb.Table, file: Uint8Array): Promise<void> {
+  const { inner } = table as unknown as { inner: { add(file: Buffer, mode: string): Promise<unknown> } };
+  await inner.add(Buffer.from(file.buffer, file.byteOffset, file.length), 'append');
+}
+
+const REJECTED_CREDENTIALS = /\b40[13] (Unauthorized|Forbidden)|ExpiredToken|InvalidAccessKeyId|[Pp]ermission denied/;
+
+/** LanceDB's errors carry no code. The first match decides; store errors come first, as LanceDB wraps some as input. */
+const FAILURE_PATTERNS: [RegExp, FailureType][] = [
+  [/No space left|quota exceeded|XMinioStorageFull/i, 'StorageFull'],
+  [REJECTED_CREDENTIALS, 'PermissionDenied'],
+  [/\b(429|50[0234]) [A-Z]|SlowDown|error sending request|timed out|body error|Resources exhausted/, 'Unavailable'],
+  [/Not found: |Object at location .* not found/, 'DamagedTable'],
+  [/Invalid (user )?input|Schema error|LanceError\(Schema\)|Cast error|Error during planning/, 'InvalidInput'],
+];
+
+/** Classifies an error of a LanceDB call on `store`. */
+export function engineFailure(error: unknown, store: Store): unknown {
+  if (!isEngineError(error)) return error;
+  const message = engineMessage(error);
+  const renewable = REJECTED_CREDENTIALS.test(message) && store.credentialsRejected();
+  const type = renewable ? 'Unavailable' : FAILURE_PATTERNS.find(([pattern]) => pattern.test(message))?.[1];
+  return new LanceError(type ?? 'Internal', message, { cause: error });
+}
+
+export function isEngineError(error: unknown): boolean {
+  return error instanceof Error && 'code' in error && error.code === 'GenericFailure';
+}
+
+/** The message without positions in Lance's source, and without the causes that repeat it. */
+function engineMessage(error: unknown): string {
+  const [first = '', ...causes] = messageOf(error)
+    .replace(/,? (location: )?\S+\.rs:\d+:\d+/g, '')
+    .split(/\s*Caused by: /);
+  return causes.reduce((text, cause) => (text.includes(cause) ? text : `${text}: ${cause}`), first);
+}

@@ -1,0 +1,69 @@
+import { LanceError, listSome } from '../contract/failures.js';
+import type { Field } from './format/lance_pb.js';
+import type { Snapshot } from './snapshot.js';
+
+const NO_PARENT = -1;
+
+/** The names from the top-level column down to the field. */
+export function fieldPath(snapshot: Snapshot, fieldId: number): string[] {
+  const path: string[] = [];
+  for (let field = snapshot.field(fieldId); field; field = snapshot.field(field.parentId)) {
+    if (path.unshift(field.name) > snapshot.manifest.fields.length) {
+      throw new LanceError('DamagedTable', `Field ${fieldId} of the schema is its own ancestor.`);
+    }
+  }
+  return path;
+}
+
+/** The field as LanceDB's calls name it. */
+export function columnName(snapshot: Snapshot, fieldId: number): string {
+  const quote = (name: string): string => (/^\w+$/.test(name) ? name : `\`${name.replaceAll('`', '``')}\``);
+  return fieldPath(snapshot, fieldId).map(quote).join('.');
+}
+
+/** The field that a user means by a name or a dotted path, with or without backticks. */
+export function findField(snapshot: Snapshot, column: string): Field {
+  const { fields } = snapshot.manifest;
+  const found =
+    fields.find(({ id }) => columnName(snapshot, id) === column) ??
+    fields.find(({ id }) => fieldPath(snapshot, id).join('.') === column);
+  if (found) return found;
+  const names = listSome(
+    fields.filter(({ parentId }) => parentId === NO_PARENT).map(({ name }) => name),
+    30,
+  );
+  throw new LanceError('InvalidInput', `The table has no column "${column}". Its columns are: ${names}.`);
+}
+
+/** The ids of these fields and of all fields nested in them. Data files list only some of them. */
+export function withDescendants(snapshot: Snapshot, fieldIds: readonly number[]): number[] {
+  const ids = new Set(fieldIds);
+  for (const { id, parentId } of snapshot.manifest.fields) if (ids.has(parentId)) ids.add(id);
+  return [...ids];
+}
+
+export function hasBlobSidecars(snapshot: Snapshot): boolean {
+  return snapshot.manifest.fields.some(({ metadata }) =>
+    Buffer.from(metadata['ARROW:extension:name'] ?? []).includes('lance.blob'),
+  );
+}
+
+/**
+ * Whether data files written for the schema of `written` mean the same in `latest`. They do if it has only gained
+ * nullable columns, which such files read as null.
+ */
+export function filesStillFit(written: Snapshot, latest: Snapshot): boolean {
+  const kept = written.manifest.fields.every((field) => {
+    const now = latest.field(field.id);
+    return (
+      now?.name === field.name &&
+      now.parentId === field.parentId &&
+      now.logicalType === field.logicalType &&
+      (now.nullable || !field.nullable)
+    );
+  });
+  const gainedRequired = latest.manifest.fields.some(
+    ({ id, nullable, parentId }) => !written.field(id) && (parentId === NO_PARENT ? !nullable : written.field(parentId)),
+  );
+  return kept && !gainedRequired && written.manifest.dataFormat?.version === latest.manifest.dataFormat?.version;
+}

@@ -1,0 +1,105 @@
+import { LRUCache } from 'lru-cache';
+import { LanceError } from '../contract/failures.js';
+import { decodeManifestFile } from './format/manifest-file.js';
+import { manifestPath, parseManifestName, VERSIONS, type Naming } from './format/paths.js';
+import type { Snapshot } from './snapshot.js';
+import type { Table } from './table.js';
+
+/** A version as it lies in the store. */
+export interface StoredVersion {
+  snapshot: Snapshot;
+  naming: Naming;
+  bytes: Uint8Array;
+}
+
+export interface VersionName {
+  version: number;
+  naming: Naming;
+}
+
+/**
+ * The manifest last decoded for each table. It saves decoding, never a read: a table that is dropped and made again
+ * has other content under the same names.
+ */
+const recent = new LRUCache<string, Omit<StoredVersion, 'naming'>>({
+  max: 64,
+  maxSize: 64 * 1024 * 1024,
+  sizeCalculation: ({ bytes }) => bytes.length,
+});
+
+/** `undefined` if the table has no version. */
+export async function readLatest(table: Table): Promise<StoredVersion | undefined> {
+  let missed: number | undefined;
+  for (;;) {
+    const name = await latestName(table);
+    if (!name) return undefined;
+    const stored = await readVersion(table, name);
+    if (stored) return stored;
+    // Otherwise a newer version came and cleanup took this one, between the listing and the read.
+    if (name.version === missed) {
+      throw new LanceError('DamagedTable', `Version ${missed} of ${table.store.uri} is listed but cannot be read.`);
+    }
+    missed = name.version;
+  }
+}
+
+export async function requireLatest(table: Table): Promise<StoredVersion> {
+  const latest = await readLatest(table);
+  if (!latest) throw tableNotFound(table);
+  return latest;
+}
+
+export function tableNotFound({ store }: Table): LanceError {
+  const hint = store.local ? ' A local path must be visible to every worker.' : '';
+  return new LanceError('TableNotFound', `There is no Lance table at ${store.uri}. Check the path or id.${hint}`);
+}
+
+/** `undefined` if that version was never made or has been cleaned up. */
+export async function readVersion(table: Table, name: VersionName): Promise<StoredVersion | undefined> {
+  const path = manifestPath(name.version, name.naming);
+  const bytes = await table.store.get(path);
+  if (!bytes) return undefined;
+  const snapshot = decodeVersion(table, path, bytes);
+  if (snapshot.version !== name.version) {
+    throw new LanceError('DamagedTable', `${table.store.uri}/${path} says that it is version ${snapshot.version}.`);
+  }
+  return { snapshot, naming: name.naming, bytes };
+}
+
+/** Decodes a manifest file of this table, reusing what it shares with the one decoded before. */
+export function decodeVersion({ store }: Table, path: string, bytes: Uint8Array): Snapshot {
+  const nearby = recent.get(store.uri);
+  if (nearby && Buffer.compare(nearby.bytes, bytes) === 0) return nearby.snapshot;
+  const snapshot = decodeManifestFile(bytes, `${store.uri}/${path}`, nearby?.snapshot);
+  recent.set(store.uri, { snapshot, bytes });
+  return snapshot;
+}
+
+export async function latestName(table: Table): Promise<VersionName | undefined> {
+  if (table.managedVersions) {
+    const latest = await table.managedVersions.latest();
+    return latest && { version: latest.version, naming: /\/\d{20}\.manifest/.test(latest.path) ? 'v2' : 'v1' };
+  }
+  let latest: VersionName | undefined;
+  for await (const name of versionNames(table)) {
+    if (name.naming === 'v2' && !table.store.local) return name;
+    if (!latest || name.version > latest.version) latest = name;
+  }
+  return latest;
+}
+
+/** The versions that are stored, in the order of the listing. */
+export async function* versionNames({ store }: Table): AsyncIterable<VersionName> {
+  let naming: Naming | undefined;
+  for await (const file of store.names(VERSIONS)) {
+    const name = parseManifestName(file);
+    if (!name) continue;
+    if (name.naming !== (naming ??= name.naming)) {
+      throw new LanceError(
+        'UnsupportedTable',
+        `${store.uri} mixes V1 and V2 manifest names. Finish the migration with LanceDB's migrateManifestPathsV2().`,
+      );
+    }
+    yield name;
+  }
+}
