@@ -15,6 +15,7 @@ export const WORKFLOW_TYPES = {
 export type OperationName = keyof typeof WORKFLOW_TYPES;
 
 export const DEFAULT_TASK_QUEUE = 'lance';
+export const DEFAULT_HEARTBEAT_TIMEOUT = '20s';
 
 /** The query that every workflow answers with a {@link JobProgress}. */
 export const PROGRESS_QUERY = 'lanceProgress';

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { LanceError } from './failures.js';
+import { DEFAULT_HEARTBEAT_TIMEOUT } from './names.js';
 
 /** Checks `value`, fills in defaults, and otherwise throws `InvalidInput` naming each wrong key. */
 export function parseInput<Schema extends z.ZodType>(schema: Schema, value: unknown, what: string): z.output<Schema> {
@@ -69,7 +70,7 @@ export const jobOptions = {
   /** Tasks in flight at once, over all workers. Raise it when workers have more slots than this. */
   concurrency: positiveInt.max(500).default(16),
   /** How long a silent worker keeps its task. Lower it to notice crashes sooner; raise it on starved machines. */
-  heartbeatTimeout: duration.pipe(z.number().min(1000)).prefault('20s'),
+  heartbeatTimeout: duration.pipe(z.number().min(1000)).prefault(DEFAULT_HEARTBEAT_TIMEOUT),
 };
 export type JobOptions = z.output<z.ZodObject<typeof jobOptions>>;
 

@@ -98,7 +98,8 @@ export function storedCoverage(snapshot: Snapshot, segment: Segment): Ids {
 export function kindOf(segment: Segment): IndexKind | undefined {
   if (segment.coverage.length === 0 || segment.fieldIds.length !== 1) return undefined;
   const name = /^\/?lance\.[a-z.]+\.(\w+)IndexDetails$/.exec(segment.details?.typeUrl ?? '')?.[1]?.toLowerCase() ?? '';
-  if (name !== 'vector') return Object.hasOwn(SCALAR_KINDS, name) ? { ...SCALAR_KINDS[name]!, vector: false } : undefined;
+  if (name !== 'vector')
+    return Object.hasOwn(SCALAR_KINDS, name) ? { ...SCALAR_KINDS[name]!, vector: false } : undefined;
   const { hnsw, quantizer } = vectorDetails(segment);
   if (!quantizer.case) return undefined;
   const type = `ivf_${hnsw ? 'hnsw_' : ''}${quantizer.case}`;

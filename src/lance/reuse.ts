@@ -120,5 +120,8 @@ export function reuseEntry(
     const value = { path: DETAILS_FILE, size: BigInt(bytes.length) };
     details = create(ReuseDetailsSchema, { content: { case: 'external', value } });
   }
-  return { ...entry, details: { $typeName: 'Details', typeUrl: TYPE_URL, value: toBinary(ReuseDetailsSchema, details) } };
+  return {
+    ...entry,
+    details: { $typeName: 'Details', typeUrl: TYPE_URL, value: toBinary(ReuseDetailsSchema, details) },
+  };
 }

@@ -63,7 +63,8 @@ export function filesStillFit(written: Snapshot, latest: Snapshot): boolean {
     );
   });
   const gainedRequired = latest.manifest.fields.some(
-    ({ id, nullable, parentId }) => !written.field(id) && (parentId === NO_PARENT ? !nullable : written.field(parentId)),
+    ({ id, nullable, parentId }) =>
+      !written.field(id) && (parentId === NO_PARENT ? !nullable : written.field(parentId)),
   );
   return kept && !gainedRequired && written.manifest.dataFormat?.version === latest.manifest.dataFormat?.version;
 }

@@ -34,7 +34,10 @@ export function stageFragments(view: View, folder: string, made: Snapshot, fragm
 }
 
 export function stageSegment(view: View, folder: string, segment: Segment): Promise<Staged> {
-  const files = segment.files.map(({ path, size }) => ({ path: `${segmentFolder(segment)}/${path}`, size: Number(size) }));
+  const files = segment.files.map(({ path, size }) => ({
+    path: `${segmentFolder(segment)}/${path}`,
+    size: Number(size),
+  }));
   return stage(view, folder, toBinary(SegmentSchema, segment), files);
 }
 

@@ -148,7 +148,9 @@ async function describe(spec: ViewSpec): Promise<{ snapshot: Snapshot; files: Ma
     writerFlags: manifest.writerFlags | flags,
     version: BigInt(Math.max(snapshot.version, 1)),
     maxFragmentId: Math.max(snapshot.nextFragmentId - 1, fragments.at(-1)?.id ?? 0),
-    config: Object.fromEntries(Object.entries(manifest.config).filter(([key]) => !key.startsWith('lance.auto_cleanup'))),
+    config: Object.fromEntries(
+      Object.entries(manifest.config).filter(([key]) => !key.startsWith('lance.auto_cleanup')),
+    ),
     tableMetadata: {},
     branch: undefined,
     transactionFile: '',

@@ -26,9 +26,15 @@ export function seal(
   const when = (condition: boolean, flag: bigint): bigint => (condition ? flag : 0n);
   const readerFlags =
     ((manifest.readerFlags | manifest.writerFlags) & STICKY_FLAGS) |
-    when(fragments.some((fragment) => fragment.deletions), FLAGS.deletions) |
+    when(
+      fragments.some((fragment) => fragment.deletions),
+      FLAGS.deletions,
+    ) |
     when(manifest.bases.length > 0, FLAGS.bases) |
-    when(segments.some((segment) => segment.carriedFieldIds.length > 0), FLAGS.coveringIndices);
+    when(
+      segments.some((segment) => segment.carriedFieldIds.length > 0),
+      FLAGS.coveringIndices,
+    );
   const nextFragmentId = Math.max(base.nextFragmentId, next.nextFragmentId);
   const now = Date.now();
   return next.with({

@@ -15,7 +15,7 @@ import { readLatest, readVersion } from '../versions.js';
 import { assertSound, rehearse, seal } from './candidate.js';
 import { discardFiles, Imports } from './imports.js';
 import { findCommit, findKey, readLedger, recordCommit, type KeyDigest } from './ledger.js';
-import { publish } from './publish.js';
+import { confirm, publish } from './publish.js';
 
 /** After this long without winning, the attempt gives way to a retry. */
 const CONTENTION_LIMIT_MS = 60_000;
@@ -47,7 +47,8 @@ export interface CommitRequest<Receipt> {
   folder: string;
   /** No attempt at this commit started from an earlier version. */
   pinnedVersion: number;
-  key?: KeyDigest;
+  /** Unless `checked`, finding it in the ledger stops the commit. */
+  key?: KeyDigest & { checked: boolean };
   /** Goes into the transaction record. */
   properties: Record<string, string>;
   /** Throws if the job has ended, so that a zombie attempt commits nothing. */
@@ -98,7 +99,7 @@ export async function commit<Receipt>(request: CommitRequest<Receipt>): Promise<
 
       await request.assertAlive();
       mayHaveLanded = true;
-      const landed = await publish(table, { version, naming }, bytes, id);
+      const landed = await publish(table, { version, naming, commitId: id, files: note.files }, bytes);
       if (landed) imports.keep();
       mayHaveLanded = false;
       if (landed) {
@@ -120,7 +121,12 @@ function propose(
   attempt: string,
   imports: Imports,
 ): { candidate: Snapshot; bytes: Uint8Array } {
-  const record = create(TransactionSchema, { readVersion: BigInt(base.version), uuid: randomUUID(), properties, operation });
+  const record = create(TransactionSchema, {
+    readVersion: BigInt(base.version),
+    uuid: randomUUID(),
+    properties,
+    operation,
+  });
   const transaction = toBinary(TransactionSchema, record);
   const transactionFile = `${base.version}-${record.uuid}.txn`;
   imports.file(transactionPath(transactionFile), transaction);
@@ -143,17 +149,22 @@ async function findEarlierOutcome<Receipt>(
   let landed = findCommit(ledger, id);
   // The entry may have been pushed out, or undone by a restore. The version that an attempt aimed at still tells.
   const recheck = !landed && (firstTry || ledger.commits.forgottenThrough > pinnedVersion);
-  for (const { version } of recheck ? await notesOfOthers(request, ownAttempt) : []) {
+  for (const { version, path } of recheck ? await notesOfOthers(request, ownAttempt) : []) {
     const aimedAt = await readVersion(table, { version, naming });
-    landed ??= aimedAt && findCommit(readLedger(aimedAt.snapshot), id);
-    if (!landed && !aimedAt && version <= ledger.commits.forgottenThrough) throw outOfReach(`version ${version}`);
+    if (!aimedAt && version <= ledger.commits.forgottenThrough) throw outOfReach(`version ${version}`);
+    const entry = aimedAt && findCommit(readLedger(aimedAt.snapshot), id);
+    if (!entry || !path.endsWith(`.${entry.attempt}.json`)) continue;
+    const files = (await readJson<Note<Receipt>>(table.store, path))?.files ?? [];
+    if (!(await confirm(table, { version, naming, commitId: id, files }))) continue;
+    landed = entry;
+    break;
   }
   if (landed) {
     const note = await readJson<Note<Receipt>>(table.store, `${folder}/${landed.version}.${landed.attempt}.json`);
     if (note) return { kind: 'committed', version: landed.version, receipt: note.receipt, conflicts: note.conflicts };
     throw new LanceError('JobLost', `This job has already committed version ${landed.version} and ended.`);
   }
-  if (!key) return undefined;
+  if (!key || key.checked) return undefined;
   const version = findKey(ledger, key);
   if (version !== undefined) return { kind: 'repeated', version };
   if (ledger.keys.forgottenThrough > pinnedVersion) throw outOfReach('a run with this idempotencyKey');

@@ -58,7 +58,12 @@ export function findKey(ledger: Ledger, digest: KeyDigest): number | undefined {
 }
 
 /** The table metadata of the version after `base`. */
-export function recordCommit(base: Snapshot, commitId: string, attempt: string, key?: KeyDigest): Record<string, string> {
+export function recordCommit(
+  base: Snapshot,
+  commitId: string,
+  attempt: string,
+  key?: KeyDigest,
+): Record<string, string> {
   const ledger = readLedger(base);
   const version = base.version + 1;
   const next: Ledger = {

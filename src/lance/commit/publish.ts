@@ -1,53 +1,78 @@
 // Puts a manifest, and finds out what became of it.
 import { LanceError, messageOf } from '../../contract/failures.js';
 import { decodeInlineTransaction } from '../format/manifest-file.js';
-import { manifestPath, VERSIONS } from '../format/paths.js';
+import { dataPath, deletionPath, manifestPath, segmentFolder, VERSIONS } from '../format/paths.js';
+import type { Snapshot } from '../snapshot.js';
 import type { Table } from '../table.js';
 import { latestName, readLatest, readVersion, type VersionName } from '../versions.js';
 import { findCommit, readLedger } from './ledger.js';
+
+/** A version that an attempt at a commit aims at. */
+export interface Proposal extends VersionName {
+  commitId: string;
+  /** The files that the attempt brought into the table. */
+  files: readonly string[];
+}
 
 /**
  * `true` if the manifest became that version, `false` if it surely did not and never will. Any error means that the
  * outcome is not known, and a later attempt has to ask the ledger.
  */
-export async function publish(table: Table, name: VersionName, bytes: Uint8Array, commitId: string): Promise<boolean> {
+export async function publish(table: Table, proposal: Proposal, bytes: Uint8Array): Promise<boolean> {
   const { store, managedVersions } = table;
-  const path = manifestPath(name.version, name.naming);
-  let failure: { error: unknown } | undefined;
-  const put = managedVersions?.create(name.version, path, bytes) ?? store.putIfAbsent(path, bytes);
-  const created = await put.catch((error: unknown) => ((failure = { error }), false));
-  if (!created) {
+  const { version } = proposal;
+  const path = manifestPath(version, proposal.naming);
+  let failure: unknown = new LanceError('Unavailable', `Version ${version} is being written.`);
+  const put = managedVersions?.create(version, path, bytes) ?? store.putIfAbsent(path, bytes);
+  if (!(await put.catch((error: unknown) => void (failure = error)))) {
     // A put whose reply was lost looks like an error or, after the client's own retry, like a lost race.
     const there = await store.get(path).catch(unknownOutcome);
-    if (!there) throw failure?.error ?? new LanceError('Unavailable', `Version ${name.version} is being written.`);
+    if (!there) throw failure;
     if (Buffer.compare(there, bytes) !== 0) return false;
   }
-  if (!(await isInHistory(table, name, commitId).catch(unknownOutcome))) {
-    await store.delete([path]);
-    return false;
-  }
+  if (!(await confirm(table, proposal))) return false;
   // Lance probes upwards from this hint on file systems. It is only a hint, so a failure costs nothing.
-  const hint = Buffer.from(JSON.stringify({ version: name.version }));
+  const hint = Buffer.from(JSON.stringify({ version }));
   if (store.local) await store.put(`${VERSIONS}/latest_version_hint.json`, hint).catch(() => undefined);
   return true;
 }
 
-/** A put also succeeds, unseen, into a name that cleanup has freed while newer versions exist. */
-async function isInHistory(table: Table, name: VersionName, commitId: string): Promise<boolean> {
-  if ((await latestName(table))?.version === name.version) return true;
+/**
+ * Whether a manifest that was put is part of the table's history. A put also succeeds, unseen, into a name that cleanup
+ * has freed while newer versions exist; such a manifest is removed.
+ */
+export async function confirm(table: Table, proposal: Proposal): Promise<boolean> {
+  if (await isInHistory(table, proposal).catch(unknownOutcome)) return true;
+  await table.store.delete([manifestPath(proposal.version, proposal.naming)]);
+  return false;
+}
+
+async function isInHistory(table: Table, proposal: Proposal): Promise<boolean> {
+  const { version, naming } = proposal;
+  if ((await latestName(table))?.version === version) return true;
   const latest = await readLatest(table);
-  if (!latest || latest.snapshot.version < name.version) throw new Error('the table no longer lists the version');
-  const { commits } = readLedger(latest.snapshot);
-  const isOurs = (found?: { version: number }): boolean => found?.version === name.version;
-  if (isOurs(findCommit(readLedger(latest.snapshot), commitId))) return true;
+  if (!latest || latest.snapshot.version < version) throw new Error('the table does not list the version');
+  if (buildsOn(latest.snapshot, proposal)) return true;
   // A restore takes the ledger back too, so ask the version that follows.
-  const next = await readVersion(table, { ...name, version: name.version + 1 });
-  if (!next) {
-    if (commits.forgottenThrough < name.version) return false;
-    throw new Error('the ledger no longer reaches back to it');
+  const next = await readVersion(table, { version: version + 1, naming });
+  if (next) {
+    const restored = decodeInlineTransaction(next.bytes, 'The next version')?.operation.case === 'restore';
+    return restored || buildsOn(next.snapshot, proposal);
   }
-  const restored = decodeInlineTransaction(next.bytes, 'The next version')?.operation.case === 'restore';
-  return restored || isOurs(findCommit(readLedger(next.snapshot), commitId));
+  if (readLedger(latest.snapshot).commits.forgottenThrough < version) return false;
+  throw new Error('the ledger no longer reaches back to it');
+}
+
+/** The files are asked too, because a writer that replaces all table metadata drops the ledger. */
+function buildsOn(later: Snapshot, { commitId, version, files }: Proposal): boolean {
+  if (findCommit(readLedger(later), commitId)?.version === version) return true;
+  const ours = new Set(files);
+  return (
+    later.fragments.some(
+      ({ id, files, deletions }) =>
+        files.some((file) => ours.has(dataPath(file))) || (deletions && ours.has(deletionPath(id, deletions))),
+    ) || later.segments.some((segment) => segment.files.some(({ path }) => ours.has(`${segmentFolder(segment)}/${path}`)))
+  );
 }
 
 /** Whatever hides the outcome is worth a retry, even a refusal that otherwise is not. */

@@ -1,0 +1,31 @@
+import { availableParallelism } from 'node:os';
+import { Resolver } from '../catalog/resolver.js';
+import type { ResolvedConfig } from '../contract/config.js';
+import type { JobActivities } from '../contract/job.js';
+import { guarded } from './guard.js';
+import { Driver } from './job/driver.js';
+import { Jobs } from './job/jobs.js';
+import { OPERATIONS } from './operations.js';
+import { serveWorker } from './serving.js';
+
+export type LanceActivities = JobActivities;
+
+/** The activities of one worker. They share its caches, credentials and task slots. */
+export function createActivities(config: ResolvedConfig): { activities: LanceActivities; close(): Promise<void> } {
+  const resolver = new Resolver(config);
+  const jobs = new Jobs(resolver, OPERATIONS);
+  const driver = new Driver(jobs, config.maxConcurrentTasks ?? availableParallelism());
+  const stopServing = serveWorker(jobs);
+  return {
+    activities: {
+      'lance.plan': guarded(resolver, (request) => driver.plan(request)),
+      'lance.task': guarded(resolver, (request) => driver.task(request)),
+      'lance.commit': guarded(resolver, (request) => driver.commit(request)),
+      'lance.finish': guarded(resolver, (job) => jobs.remove(job)),
+    },
+    close: () => {
+      stopServing();
+      return resolver.close();
+    },
+  };
+}

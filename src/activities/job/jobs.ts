@@ -1,0 +1,126 @@
+import { LRUCache } from 'lru-cache';
+import type { ResolveOptions, Resolver } from '../../catalog/resolver.js';
+import { LanceError } from '../../contract/failures.js';
+import type { JobRef, JobRequest } from '../../contract/job.js';
+import { parseInput, type JobOptions, type TableRef } from '../../contract/values.js';
+import type { TableWithBases } from '../../lance/bases.js';
+import { readLedger } from '../../lance/commit/ledger.js';
+import { decodeManifestFile, encodeManifestFile } from '../../lance/format/manifest-file.js';
+import { STAGING } from '../../lance/format/paths.js';
+import { NO_TABLE, type Snapshot } from '../../lance/snapshot.js';
+import { assertSupported } from '../../lance/support.js';
+import { readLatest, tableNotFound } from '../../lance/versions.js';
+import { publishJson, readJson } from '../../storage/json.js';
+import { removeEmptyFolders } from '../../storage/local-folders.js';
+import { Job, jobLost } from './job.js';
+import type { AnyOperation } from './operation.js';
+import { Staging, type JobRecord, type RoundRecord } from './staging.js';
+
+export type Operations = Partial<Record<JobRequest['operation'], AnyOperation>>;
+
+export async function openTable(resolver: Resolver, ref: TableRef, options?: ResolveOptions): Promise<TableWithBases> {
+  const table = await resolver.table(ref, options);
+  return { ...table, openBase: (uri) => resolver.sibling(table, uri) };
+}
+
+/** Starts, finds and removes jobs in their tables' staging. One instance serves a worker. */
+export class Jobs {
+  /** Staging records never change, so a worker reads each once and not once a task. */
+  readonly #cache = new LRUCache<string, Promise<unknown>>({ max: 48, ttl: 600_000, ttlAutopurge: true });
+
+  constructor(
+    readonly resolver: Resolver,
+    readonly operations: Operations,
+  ) {}
+
+  /** Validates the input and pins the table. A retry finds the job that an earlier attempt recorded. */
+  async start(request: JobRequest, workflow: JobRecord['workflow']): Promise<{ job: Job; latest: Snapshot }> {
+    const { operation, input, target, creates } = this.#parse(request);
+    const declareFor = creates && !input.dryRun ? request.id : undefined;
+    const table = await openTable(this.resolver, target, { fresh: true, declareFor });
+    const [stored, earlier] = await Promise.all([
+      readLatest(table),
+      readJson<JobRecord>(table.store, new Staging(request.id).job),
+    ]);
+    if (stored) assertSupported(stored.snapshot, table.store.uri);
+    else if (!creates) throw tableNotFound(table);
+    const latest = stored?.snapshot ?? NO_TABLE;
+    const ref = { id: request.id, table: target, uri: table.store.uri };
+    const record: JobRecord = earlier ?? { format: 1, ...request, versionBefore: latest.version, workflow };
+    const job = new Job(ref, operation, input, table, this.resolver, record, earlier !== undefined);
+    if (!earlier && readLedger(latest).commits.entries.some(([id]) => id.startsWith(job.commitPrefix))) {
+      await job.assertAlive();
+    }
+    return { job, latest };
+  }
+
+  async open(ref: JobRef, options: Pick<ResolveOptions, 'fresh'> = {}): Promise<Job> {
+    const table = await openTable(this.resolver, ref.table, { ...options, pinnedUri: ref.uri });
+    const { record, operation, input } = await this.#cached(ref, new Staging(ref.id).job, async (path) => {
+      const record = await readJson<JobRecord>(table.store, path);
+      if (!record) throw jobLost(ref, table.store.local);
+      return { record, ...this.#parse(record) };
+    });
+    return new Job(ref, operation, input, table, this.resolver, record, true);
+  }
+
+  /** Removes the job's staging. A request stands for a job that failed before the workflow learned its reference. */
+  async remove(job: JobRef | JobRequest): Promise<void> {
+    const [ref, pinnedUri] = 'uri' in job ? [job.table, job.uri] : [this.#parse(job).target];
+    const { store } = await this.resolver.table(ref, { pinnedUri });
+    const staging = new Staging(job.id);
+    await store.delete([staging.job]);
+    await store.deleteFolder(staging.folder);
+    await removeEmptyFolders(store, [STAGING]);
+    await this.resolver.undeclare(ref, job.id);
+    // What a create that failed leaves would be listed as a table.
+    if ('uri' in ref) await removeEmptyFolders(store, ['']);
+    for (const key of [...this.#cache.keys()]) if (key.includes(staging.folder)) this.#cache.delete(key);
+  }
+
+  async readRound(job: Job, round: number): Promise<RoundRecord> {
+    return this.#cached(job.ref, job.staging.round(round), async (path) => {
+      const record = await readJson<RoundRecord>(job.table.store, path);
+      if (!record) throw jobLost(job.ref, job.table.store.local);
+      return record;
+    });
+  }
+
+  /** Returns the record that counts, which is another attempt's if that came first. */
+  async publishRound(job: Job, round: number, record: RoundRecord, pinned?: Snapshot): Promise<RoundRecord> {
+    const { table, staging } = job;
+    // A version of a missing table is a schema that this attempt made; those of two attempts are alike.
+    const copy = pinned && table.store.put(staging.pinned(round, pinned.version), encodeManifestFile(pinned));
+    await Promise.all([job.ensureRecorded(), copy]);
+    const winner = await publishJson(table.store, staging.round(round), record);
+    this.#cache.set(`${job.ref.uri}/${staging.round(round)}`, Promise.resolve(winner));
+    if (pinned) this.#cache.set(`${job.ref.uri}/${staging.pinned(round, pinned.version)}`, Promise.resolve(pinned));
+    return winner;
+  }
+
+  readPinned(job: Job, round: number, version: number): Promise<Snapshot> {
+    return this.#cached(job.ref, job.staging.pinned(round, version), async (path) => {
+      const bytes = await job.table.store.get(path);
+      if (!bytes) throw jobLost(job.ref, job.table.store.local);
+      return decodeManifestFile(bytes, path);
+    });
+  }
+
+  #parse(request: JobRequest): { operation: AnyOperation; input: JobOptions; target: TableRef; creates: boolean } {
+    const operation = this.operations[request.operation];
+    if (!operation) throw new LanceError('InvalidInput', `This worker has no operation "${request.operation}".`);
+    const input = parseInput(operation.input, request.input, `input of ${request.operation}`);
+    const target = operation.target?.(input) ?? input.table;
+    return { operation, input, target, creates: operation.createsTable?.(input) ?? false };
+  }
+
+  #cached<T>({ uri }: JobRef, path: string, load: (path: string) => Promise<T>): Promise<T> {
+    const key = `${uri}/${path}`;
+    let loading = this.#cache.get(key) as Promise<T> | undefined;
+    if (!loading) {
+      this.#cache.set(key, (loading = load(path)));
+      loading.catch(() => this.#cache.delete(key));
+    }
+    return loading;
+  }
+}

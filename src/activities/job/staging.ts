@@ -1,0 +1,67 @@
+// The layout of `<table>/_staging/<job>/`. Every record is written once.
+import { LanceError } from '../../contract/failures.js';
+import type { JobRequest } from '../../contract/job.js';
+import { STAGING } from '../../lance/format/paths.js';
+import type { Round, Task } from './operation.js';
+
+/** It exists for as long as the job may still commit. */
+export interface JobRecord extends JobRequest {
+  format: 1;
+  /** The version that the job started from. */
+  versionBefore: number;
+  /** The workflow that owns the job, by which cleanup can tell whether it lives. */
+  workflow: { namespace: string; id: string };
+}
+
+/** What the job's commits have come to so far. */
+export interface Tally {
+  /** The last version that the job made. */
+  versionAfter?: number;
+  /** The version that an earlier run with the same key made. */
+  repeatedVersion?: number;
+  conflicts: number;
+}
+
+export type RoundRecord = { tally: Tally } & (
+  | (Omit<Round<unknown, Task>, 'pinned'> & { pinnedVersion: number })
+  | { state: unknown; tasks?: undefined }
+);
+
+/** `output` is missing if the task was overtaken. */
+export interface TaskRecord {
+  output?: unknown;
+}
+
+export class Staging {
+  readonly folder: string;
+
+  constructor(jobId: string) {
+    if (!/^[\w-]{8,64}$/.test(jobId)) throw new LanceError('InvalidInput', `"${jobId}" is not a job id.`);
+    this.folder = `${STAGING}/${jobId}`;
+  }
+
+  get job(): string {
+    return `${this.folder}/job.json`;
+  }
+
+  round(round: number): string {
+    return `${this.folder}/round-${round}.json`;
+  }
+
+  /** A copy of a pinned manifest, so that the job outlives a cleanup of that version. */
+  pinned(round: number, version: number): string {
+    return `${this.folder}/pinned-${round}-${version}.manifest`;
+  }
+
+  task(round: number, task: number): string {
+    return `${this.folder}/task-${round}-${task}`;
+  }
+
+  taskResult(round: number, task: number): string {
+    return `${this.task(round, task)}.json`;
+  }
+
+  commit(round: number, name: string): string {
+    return `${this.folder}/commit-${round}-${name}`;
+  }
+}

@@ -1,0 +1,71 @@
+import { msToNumber } from '@temporalio/common/time';
+import {
+  ActivityFailure,
+  ApplicationFailure,
+  ChildWorkflowFailure,
+  isCancellation,
+  scheduleActivity,
+  scheduleLocalActivity,
+  type ActivityOptions,
+} from '@temporalio/workflow';
+import type { CommitStepRequest, JobRef, JobRequest, RoundStep, Step, TaskReport } from '../contract/job.js';
+import { codeSpan } from '../contract/markdown.js';
+import { DEFAULT_HEARTBEAT_TIMEOUT } from '../contract/names.js';
+
+/** The job activities, each with its timeouts and retries. */
+export interface Calls {
+  /** The part of the input that the workflow itself reads. */
+  settings: { heartbeatTimeout: number };
+  options: ActivityOptions;
+  plan: (request: JobRequest) => Promise<Step>;
+  task: (step: RoundStep, task: number) => Promise<TaskReport>;
+  commit: (request: CommitStepRequest) => Promise<Step>;
+  finish: (job: JobRef | JobRequest) => Promise<void>;
+  /** As a local activity, which saves a round trip. */
+  finishHere: (job: JobRef | JobRequest) => Promise<void>;
+}
+
+export function callsFor(input: unknown): Calls {
+  const heartbeatTimeout = heartbeatTimeoutOf(input);
+  // Activities mark failures that a retry cannot mend. The rest are tried for about ten minutes.
+  const options: ActivityOptions = {
+    startToCloseTimeout: '24h',
+    heartbeatTimeout,
+    cancellationType: 'WAIT_CANCELLATION_COMPLETED',
+    retry: { initialInterval: '200ms', maximumInterval: '30s', maximumAttempts: 25 },
+  };
+  const retry = { initialInterval: '200ms', maximumAttempts: 6 } as const;
+  return {
+    settings: { heartbeatTimeout },
+    options,
+    plan: (request) => scheduleActivity('lance.plan', [request], { ...options, summary: 'Pin and plan' }),
+    task: ({ job, round, labels, taskQueue }, task) =>
+      scheduleActivity('lance.task', [{ job, round, task }], {
+        ...options,
+        taskQueue,
+        summary: codeSpan(labels[task] ?? `task ${task + 1}`),
+      }),
+    commit: (request) => scheduleActivity('lance.commit', [request], { ...options, summary: 'Commit' }),
+    finish: (job) => scheduleActivity('lance.finish', [job], { ...options, retry, summary: 'Remove staging' }),
+    finishHere: (job) =>
+      scheduleLocalActivity('lance.finish', [job], { startToCloseTimeout: '1m', retry, summary: 'Remove staging' }),
+  };
+}
+
+/** The failure that users should see: the cause itself, not the activity or child that carried it. */
+export function failureOf(error: unknown): unknown {
+  if (!(error instanceof ActivityFailure || error instanceof ChildWorkflowFailure) || isCancellation(error)) return error;
+  if (error.cause instanceof ApplicationFailure) return error.cause;
+  return ApplicationFailure.create({ type: 'Unavailable', message: error.cause?.message ?? error.message, cause: error });
+}
+
+/** The input is not validated yet. The first activity reports a wrong value; until then the default serves. */
+function heartbeatTimeoutOf(input: unknown): number {
+  try {
+    const milliseconds = msToNumber((input as { heartbeatTimeout: number }).heartbeatTimeout);
+    if (milliseconds >= 1000 && milliseconds <= msToNumber('1d')) return milliseconds;
+  } catch {
+    // The default follows.
+  }
+  return msToNumber(DEFAULT_HEARTBEAT_TIMEOUT);
+}

@@ -1,0 +1,2 @@
+// Every function exported here becomes a workflow type on the workers that re-export this module.
+export { lanceCompact, lanceCreateIndex, lanceOptimizeIndices, lanceOverwriteWhere, lanceWrite } from './operations.js';
