@@ -1,4 +1,5 @@
 import { availableParallelism } from 'node:os';
+import type { ActivityInterceptorsFactory } from '@temporalio/worker';
 import { Resolver } from '../catalog/resolver.js';
 import type { ResolvedConfig } from '../contract/config.js';
 import type { JobActivities } from '../contract/job.js';
@@ -6,16 +7,15 @@ import { guarded } from './guard.js';
 import { Driver } from './job/driver.js';
 import { Jobs } from './job/jobs.js';
 import { OPERATIONS } from './operations.js';
-import { serveWorker } from './serving.js';
+import { lendJobs } from './lending.js';
 
 export type LanceActivities = JobActivities;
 
 /** The activities of one worker. They share its caches, credentials and task slots. */
-export function createActivities(config: ResolvedConfig): { activities: LanceActivities; close(): Promise<void> } {
+export function createActivities(config: ResolvedConfig): { activities: LanceActivities; interceptor: ActivityInterceptorsFactory; close(): Promise<void> } {
   const resolver = new Resolver(config);
   const jobs = new Jobs(resolver, OPERATIONS);
   const driver = new Driver(jobs, config.maxConcurrentTasks ?? availableParallelism());
-  const stopServing = serveWorker(jobs);
   return {
     activities: {
       'lance.plan': guarded(resolver, (request) => driver.plan(request)),
@@ -23,9 +23,7 @@ export function createActivities(config: ResolvedConfig): { activities: LanceAct
       'lance.commit': guarded(resolver, (request) => driver.commit(request)),
       'lance.finish': guarded(resolver, (job) => jobs.remove(job)),
     },
-    close: () => {
-      stopServing();
-      return resolver.close();
-    },
+    interceptor: lendJobs(jobs),
+    close: () => resolver.close(),
   };
 }

@@ -130,6 +130,8 @@ export const optimizeIndicesInput = z.strictObject({
   indices: z.array(z.string()).min(1, 'name at least one index, or leave it out for all').optional(),
   /** Merge this many of the newest segments with the new rows; 0 only adds segments. Defaults to size tiers. */
   numIndicesToMerge: z.int().nonnegative().optional(),
+  /** Rebuild every segment that reads through the fragment reuse index now, not only once that has grown costly. */
+  drainReuseIndex: z.boolean().default(false),
   segmentRows,
 });
 export type OptimizeIndicesInput = z.input<typeof optimizeIndicesInput>;

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import type { JobRef } from './job.js';
 import { byteSize, jobOptions, positiveInt, tableRef, uri, type JobResult } from './values.js';
 
 /** Lance writes no fragment with more rows than this. */
@@ -71,3 +72,19 @@ export interface OverwriteWhereResult extends WriteResult {
   /** Fragments that the predicate was evaluated on; an index spares the others. */
   fragmentsScanned: number;
 }
+
+/** A write whose rows come from users' own activities. */
+export const stagedWriteInput = z.discriminatedUnion('mode', [
+  writeInput.omit({ sources: true, dryRun: true }),
+  overwriteWhereInput.omit({ sources: true, dryRun: true }).extend({ mode: z.literal('overwriteWhere') }),
+]);
+export type StagedWriteInput = z.input<typeof stagedWriteInput>;
+
+/** Where `stageRows` puts rows. It is small and holds no secret, so it can be an activity's argument. */
+export interface WriteTarget {
+  /** Missing if an earlier run with the same idempotency key has committed. Rows are then dropped. */
+  job?: JobRef;
+}
+
+/** Proof of staged rows. Only rows whose receipt reaches the commit are written. */
+export type RowsReceipt = string;

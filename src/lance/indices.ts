@@ -64,7 +64,11 @@ const SCALAR_KINDS: Record<string, Omit<IndexKind, 'vector'>> = {
 /** The users' indices of a version, with coverage as Lance reads it. */
 export async function readIndices(table: TableWithBases, snapshot: Snapshot): Promise<Indices> {
   const reuseSteps = await readReuseSteps(table, snapshot);
-  const all = [...segmentsByName(snapshot)].map(([name, stored]): Index => {
+  return { all: indicesOf(snapshot, reuseSteps), reuseSteps };
+}
+
+export function indicesOf(snapshot: Snapshot, reuseSteps: readonly ReuseHistory_Step[]): Index[] {
+  return [...segmentsByName(snapshot)].map(([name, stored]): Index => {
     const segments = stored.map((segment): LiveSegment => {
       const coverage = translateCoverage(storedCoverage(snapshot, segment), reuseSteps);
       const fragments = snapshot.pick(Uint32Array.from(coverage).sort());
@@ -76,7 +80,6 @@ export async function readIndices(table: TableWithBases, snapshot: Snapshot): Pr
     const kind = kinds.every((each) => each?.type === kinds[0]?.type) ? kinds[0] : undefined;
     return { name, fieldIds: stored[0]!.fieldIds, kind, segments, segmentOf };
   });
-  return { all, reuseSteps };
 }
 
 export function segmentsByName(snapshot: Snapshot): Map<string, Segment[]> {

@@ -56,12 +56,13 @@ export function translateCoverage(stored: Ids, steps: readonly ReuseHistory_Step
 /** The steps without which a segment would read wrong, because its files may hold addresses from before them. */
 export function stepsNeededBy(
   segment: Segment,
-  coverage: ReadonlySet<number>,
+  stored: Ids,
   steps: readonly ReuseHistory_Step[],
 ): ReuseHistory_Step[] {
-  const leadingHere = new Set(coverage);
+  const leadingHere = translateCoverage(stored, steps);
+  const untranslated = stored.some((id) => !leadingHere.has(id));
   const needed = steps.toReversed().filter(({ tableVersion, groups }) => {
-    if (segment.tableVersion > tableVersion) return false;
+    if (!untranslated && segment.tableVersion > tableVersion) return false;
     const relevant = groups.filter(({ outputs }) => outputs.some(({ id }) => leadingHere.has(id)));
     for (const { sources } of relevant) for (const { id } of sources) leadingHere.add(id);
     return relevant.length > 0;

@@ -1,5 +1,4 @@
 // The activities' half of the job driver: it takes any operation through its rounds.
-import { randomBytes } from 'node:crypto';
 import { activityInfo, cancellationSignal } from '@temporalio/activity';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { LanceError } from '../../contract/failures.js';
@@ -14,9 +13,9 @@ import { readLatest, requireLatest } from '../../lance/versions.js';
 import { publishJson, readJson } from '../../storage/json.js';
 import { countTask } from '../metrics.js';
 import { jobLost, Repeated, type Job } from './job.js';
-import type { Jobs } from './jobs.js';
+import { withoutZombieTraces, type Jobs } from './jobs.js';
 import { sum, type Task } from './operation.js';
-import type { RoundRecord, TaskRecord } from './staging.js';
+import { uniqueName, type RoundRecord, type TaskRecord } from './staging.js';
 
 type TasksRecord = Extract<RoundRecord, { tasks: Task[] }>;
 
@@ -87,7 +86,8 @@ export class Driver {
     const planned = await job.operation.plan(job, latest, state).catch(endIfRepeated(job, state));
     if (!('tasks' in planned)) return this.#end(job, round, planned.state);
     const { pinned = latest, ...rest } = planned;
-    return this.jobs.publishRound(job, round, { ...rest, pinnedVersion: pinned.version, tally: job.tally }, pinned);
+    const pinnedCopy = await this.jobs.storePinned(job, pinned);
+    return this.jobs.publishRound(job, round, { ...rest, pinnedVersion: latest.version, pinnedCopy, tally: job.tally });
   }
 
   async #runTask(job: Job, round: number, record: TasksRecord, index: number): Promise<void> {
@@ -95,12 +95,12 @@ export class Driver {
     const [task, resultPath] = [record.tasks[index]!, staging.taskResult(round, index)];
     const [finished, pinned] = await Promise.all([
       table.store.head(resultPath),
-      this.jobs.readPinned(job, round, record.pinnedVersion),
+      this.jobs.readPinned(job, record.pinnedCopy),
     ]);
     if (finished) return;
     const signal = cancellationSignal();
     const sharedFolder = staging.task(round, index);
-    const newFolder = (): string => `${sharedFolder}/${randomBytes(8).toString('hex')}`;
+    const newFolder = (): string => `${sharedFolder}/${uniqueName()}`;
     const result = await this.#slots(async (): Promise<TaskRecord> => {
       signal.throwIfAborted();
       const started = performance.now();
@@ -122,7 +122,7 @@ export class Driver {
     const failureOf = new Map(failures.map(({ task, message }) => [task, message]));
     const [earlier, pinned, tasks] = await Promise.all([
       readJson<RoundRecord>(table.store, staging.round(round + 1)),
-      this.jobs.readPinned(job, round, record.pinnedVersion),
+      this.jobs.readPinned(job, record.pinnedCopy),
       pLimit(32).map(record.tasks, async (task, index) => {
         if (failureOf.has(index)) return { task, failure: failureOf.get(index) };
         const result = await readJson<TaskRecord>(table.store, staging.taskResult(round, index));
@@ -221,13 +221,3 @@ async function wasOvertaken(job: Job, pinned: Snapshot, task: Task, error: unkno
   );
 }
 
-/** An attempt that was frozen until after its job ended would leave its output behind for good. */
-async function withoutZombieTraces<T>(job: Job, work: () => Promise<T>): Promise<T> {
-  const { store } = job.table;
-  try {
-    return await work();
-  } finally {
-    const ended = !(await store.head(job.staging.job).catch(() => true));
-    if (ended) await store.deleteFolder(job.staging.folder).catch(() => undefined);
-  }
-}

@@ -14,7 +14,7 @@ import { publishJson, readJson } from '../../storage/json.js';
 import { removeEmptyFolders } from '../../storage/local-folders.js';
 import { Job, jobLost } from './job.js';
 import type { AnyOperation } from './operation.js';
-import { Staging, type JobRecord, type RoundRecord } from './staging.js';
+import { Staging, uniqueName, type JobRecord, type RoundRecord } from './staging.js';
 
 export type Operations = Partial<Record<JobRequest['operation'], AnyOperation>>;
 
@@ -66,15 +66,15 @@ export class Jobs {
 
   /** Removes the job's staging. A request stands for a job that failed before the workflow learned its reference. */
   async remove(job: JobRef | JobRequest): Promise<void> {
-    const [ref, pinnedUri] = 'uri' in job ? [job.table, job.uri] : [this.#parse(job).target];
-    const { store } = await this.resolver.table(ref, { pinnedUri });
+    const { target: ref, creates } = 'uri' in job ? { target: job.table, creates: true } : this.#parse(job);
+    const { store } = await this.resolver.table(ref, { pinnedUri: 'uri' in job ? job.uri : undefined });
     const staging = new Staging(job.id);
     await store.delete([staging.job]);
     await store.deleteFolder(staging.folder);
     await removeEmptyFolders(store, [STAGING]);
     await this.resolver.undeclare(ref, job.id);
     // What a create that failed leaves would be listed as a table.
-    if ('uri' in ref) await removeEmptyFolders(store, ['']);
+    if (creates && 'uri' in ref) await removeEmptyFolders(store, ['']);
     for (const key of [...this.#cache.keys()]) if (key.includes(staging.folder)) this.#cache.delete(key);
   }
 
@@ -87,19 +87,22 @@ export class Jobs {
   }
 
   /** Returns the record that counts, which is another attempt's if that came first. */
-  async publishRound(job: Job, round: number, record: RoundRecord, pinned?: Snapshot): Promise<RoundRecord> {
-    const { table, staging } = job;
-    // A version of a missing table is a schema that this attempt made; those of two attempts are alike.
-    const copy = pinned && table.store.put(staging.pinned(round, pinned.version), encodeManifestFile(pinned));
-    await Promise.all([job.ensureRecorded(), copy]);
-    const winner = await publishJson(table.store, staging.round(round), record);
-    this.#cache.set(`${job.ref.uri}/${staging.round(round)}`, Promise.resolve(winner));
-    if (pinned) this.#cache.set(`${job.ref.uri}/${staging.pinned(round, pinned.version)}`, Promise.resolve(pinned));
+  async publishRound(job: Job, round: number, record: RoundRecord): Promise<RoundRecord> {
+    const winner = await publishJson(job.table.store, job.staging.round(round), record);
+    this.#cache.set(`${job.ref.uri}/${job.staging.round(round)}`, Promise.resolve(winner));
     return winner;
   }
 
-  readPinned(job: Job, round: number, version: number): Promise<Snapshot> {
-    return this.#cached(job.ref, job.staging.pinned(round, version), async (path) => {
+  /** Returns the name of the copy. */
+  async storePinned(job: Job, pinned: Snapshot): Promise<string> {
+    const copy = uniqueName();
+    await Promise.all([job.ensureRecorded(), job.table.store.put(job.staging.pinned(copy), encodeManifestFile(pinned))]);
+    this.#cache.set(`${job.ref.uri}/${job.staging.pinned(copy)}`, Promise.resolve(pinned));
+    return copy;
+  }
+
+  readPinned(job: Job, copy: string): Promise<Snapshot> {
+    return this.#cached(job.ref, job.staging.pinned(copy), async (path) => {
       const bytes = await job.table.store.get(path);
       if (!bytes) throw jobLost(job.ref, job.table.store.local);
       return decodeManifestFile(bytes, path);
@@ -122,5 +125,16 @@ export class Jobs {
       loading.catch(() => this.#cache.delete(key));
     }
     return loading;
+  }
+}
+
+/** An attempt that was frozen until after its job ended would leave its output behind for good. */
+export async function withoutZombieTraces<T>(job: Job, work: () => Promise<T>): Promise<T> {
+  const { store } = job.table;
+  try {
+    return await work();
+  } finally {
+    const ended = !(await store.head(job.staging.job).catch(() => true));
+    if (ended) await store.deleteFolder(job.staging.folder).catch(() => undefined);
   }
 }

@@ -1,4 +1,5 @@
 // The layout of `<table>/_staging/<job>/`. Every record is written once.
+import { randomBytes } from 'node:crypto';
 import { LanceError } from '../../contract/failures.js';
 import type { JobRequest } from '../../contract/job.js';
 import { STAGING } from '../../lance/format/paths.js';
@@ -23,13 +24,18 @@ export interface Tally {
 }
 
 export type RoundRecord = { tally: Tally } & (
-  | (Omit<Round<unknown, Task>, 'pinned'> & { pinnedVersion: number })
+  | (Omit<Round<unknown, Task>, 'pinned'> & { pinnedVersion: number; pinnedCopy: string })
   | { state: unknown; tasks?: undefined }
 );
 
 /** `output` is missing if the task was overtaken. */
 export interface TaskRecord {
   output?: unknown;
+}
+
+/** A name that no other attempt chooses. */
+export function uniqueName(): string {
+  return randomBytes(8).toString('hex');
 }
 
 export class Staging {
@@ -49,8 +55,8 @@ export class Staging {
   }
 
   /** A copy of a pinned manifest, so that the job outlives a cleanup of that version. */
-  pinned(round: number, version: number): string {
-    return `${this.folder}/pinned-${round}-${version}.manifest`;
+  pinned(copy: string): string {
+    return `${this.folder}/pinned-${copy}.manifest`;
   }
 
   task(round: number, task: number): string {

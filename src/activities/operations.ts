@@ -1,0 +1,8 @@
+import { compact } from './compact/operation.js';
+import { createIndex } from './indices/create.js';
+import { optimizeIndices } from './indices/optimize.js';
+import type { Operations } from './job/jobs.js';
+import { overwriteWhere, stagedWrite, write } from './write/operation.js';
+
+/** Everything that runs on the job driver. */
+export const OPERATIONS: Operations = { write, overwriteWhere, stagedWrite, compact, createIndex, optimizeIndices };
