@@ -1,3 +1,4 @@
 export { LancePlugin, type LancePluginOptions } from './plugin.js';
 export { defineConfig, type LanceConfig } from './contract/config.js';
 export type * from './contract/types.js';
+export { stageRows } from './activities/write/staged-rows.js';

@@ -3,7 +3,6 @@ import { extname } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { SimplePlugin } from '@temporalio/plugin';
 import type { BundleOptions, ReplayWorkerOptions, Worker, WorkerOptions } from '@temporalio/worker';
-// @ts-ignore
 import { createActivities } from './activities/index.js';
 import { checkBundle, checkingBundle } from './bundle-check.js';
 import { lanceConfig, type LanceConfig, type ResolvedConfig } from './contract/config.js';
@@ -38,8 +37,13 @@ export class LancePlugin extends SimplePlugin {
     if (bundle && this.workflows) checkBundle('code' in bundle ? bundle.code : readFileSync(bundle.codePath, 'utf8'));
     const created = createActivities(this.config);
     const close = () => created.close();
-    for (const activity of Object.values<object>(created.activities)) this.closers.set(activity, close);
-    return { ...this.withWorkflows(options), activities: { ...options.activities, ...created.activities } };
+    for (const activity of Object.values({ ...created.activities })) this.closers.set(activity, close);
+    const activity = [...(options.interceptors?.activity ?? []), created.interceptor];
+    return {
+      ...this.withWorkflows(options),
+      activities: { ...options.activities, ...created.activities },
+      interceptors: { ...options.interceptors, activity },
+    };
   }
 
   override configureReplayWorker(options: ReplayWorkerOptions): ReplayWorkerOptions {

@@ -12,7 +12,11 @@ import { lendJobs } from './lending.js';
 export type LanceActivities = JobActivities;
 
 /** The activities of one worker. They share its caches, credentials and task slots. */
-export function createActivities(config: ResolvedConfig): { activities: LanceActivities; interceptor: ActivityInterceptorsFactory; close(): Promise<void> } {
+export function createActivities(config: ResolvedConfig): {
+  activities: LanceActivities;
+  interceptor: ActivityInterceptorsFactory;
+  close(): Promise<void>;
+} {
   const resolver = new Resolver(config);
   const jobs = new Jobs(resolver, OPERATIONS);
   const driver = new Driver(jobs, config.maxConcurrentTasks ?? availableParallelism());

@@ -13,5 +13,7 @@ export function countCommit(operation: string, conflicts: number, milliseconds: 
   const meter = metricMeter.withTags({ operation });
   meter.createCounter('lance_commits', undefined, 'Versions committed').add(1);
   meter.createCounter('lance_commit_conflicts', undefined, 'Races for a version that were lost').add(conflicts);
-  meter.createHistogram('lance_commit_duration', 'int', 'ms', 'Time that a commit took').record(Math.round(milliseconds));
+  meter
+    .createHistogram('lance_commit_duration', 'int', 'ms', 'Time that a commit took')
+    .record(Math.round(milliseconds));
 }

@@ -44,7 +44,9 @@ export async function fragmentsToVisit(
   filter: string,
 ): Promise<readonly Fragment[]> {
   if (snapshot.segments.length === 0 || snapshot.hasFlag(FLAGS.taggedReuse)) return snapshot.fragments;
-  const exact = (await readIndices(table, snapshot)).all.filter(({ kind }) => EXACT_INDEX_TYPES.includes(kind?.type ?? ''));
+  const exact = (await readIndices(table, snapshot)).all.filter(({ kind }) =>
+    EXACT_INDEX_TYPES.includes(kind?.type ?? ''),
+  );
   if (exact.length === 0) return snapshot.fragments;
   const names = new Set([REUSE_INDEX, ...exact.map(({ name }) => name)]);
   const spec = { table, snapshot, segments: snapshot.segments.filter(({ name }) => names.has(name)) };
@@ -60,7 +62,11 @@ export async function fragmentsToVisit(
   return snapshot.fragments.filter(({ id }) => !spared.has(id));
 }
 
-async function scanAddresses(view: View, filter: string, visit: (id: number, offset: number) => unknown): Promise<void> {
+async function scanAddresses(
+  view: View,
+  filter: string,
+  visit: (id: number, offset: number) => unknown,
+): Promise<void> {
   // The public iterator has no batch size, and its batches of 1,024 rows cost more to parse than to find.
   const query = view.lance.query().select(['_rowaddr']).where(filter) as unknown as {
     execute(options: { maxBatchLength: number }): AsyncIterable<RecordBatch>;

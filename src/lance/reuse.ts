@@ -54,11 +54,7 @@ export function translateCoverage(stored: Ids, steps: readonly ReuseHistory_Step
 }
 
 /** The steps without which a segment would read wrong, because its files may hold addresses from before them. */
-export function stepsNeededBy(
-  segment: Segment,
-  stored: Ids,
-  steps: readonly ReuseHistory_Step[],
-): ReuseHistory_Step[] {
+export function stepsNeededBy(segment: Segment, stored: Ids, steps: readonly ReuseHistory_Step[]): ReuseHistory_Step[] {
   const leadingHere = translateCoverage(stored, steps);
   const untranslated = stored.some((id) => !leadingHere.has(id));
   const needed = steps.toReversed().filter(({ tableVersion, groups }) => {

@@ -54,9 +54,14 @@ export function callsFor(input: unknown): Calls {
 
 /** The failure that users should see: the cause itself, not the activity or child that carried it. */
 export function failureOf(error: unknown): unknown {
-  if (!(error instanceof ActivityFailure || error instanceof ChildWorkflowFailure) || isCancellation(error)) return error;
+  if (!(error instanceof ActivityFailure || error instanceof ChildWorkflowFailure) || isCancellation(error))
+    return error;
   if (error.cause instanceof ApplicationFailure) return error.cause;
-  return ApplicationFailure.create({ type: 'Unavailable', message: error.cause?.message ?? error.message, cause: error });
+  return ApplicationFailure.create({
+    type: 'Unavailable',
+    message: error.cause?.message ?? error.message,
+    cause: error,
+  });
 }
 
 /** The input is not validated yet. The first activity reports a wrong value; until then the default serves. */

@@ -40,7 +40,13 @@ export class Progress {
   startRound({ activity, round, tasks, conflicts }: RoundStep, tasksBehind: number): void {
     const { tasksDone } = this.current;
     this.#pace = { sinceMs: Date.now(), tasksDone };
-    this.update({ phase: 'running', activity, round: round + 1, conflicts, tasksTotal: tasksDone + tasks - tasksBehind });
+    this.update({
+      phase: 'running',
+      activity,
+      round: round + 1,
+      conflicts,
+      tasksTotal: tasksDone + tasks - tasksBehind,
+    });
   }
 
   taskDone(report: TaskReport): void {
@@ -57,7 +63,17 @@ export class Progress {
   }
 }
 
-function describe({ phase, activity, round, tasksDone, tasksTotal, rows, bytes, conflicts, etaMs }: JobProgress): string {
+function describe({
+  phase,
+  activity,
+  round,
+  tasksDone,
+  tasksTotal,
+  rows,
+  bytes,
+  conflicts,
+  etaMs,
+}: JobProgress): string {
   const grouped = (count: number): string => String(Math.round(count)).replace(/\B(?=(\d{3})+$)/g, ',');
   return [
     `**Phase:** ${phase === 'running' ? escapeMarkdown(activity) : phase} (round ${round})`,

@@ -29,7 +29,10 @@ export async function planJoinings(
       const touched = [...new Set(fragments.flatMap(({ id }) => index.segmentOf.get(id) ?? []))];
       const all = [...fragments, ...touched.flatMap((live) => live.fragments)];
       const sharing = runs.filter((run) => all.some((fragment) => run.has(fragment)));
-      runs = [...runs.filter((run) => !sharing.includes(run)), new Set([...all, ...sharing.flatMap((run) => [...run])])];
+      runs = [
+        ...runs.filter((run) => !sharing.includes(run)),
+        new Set([...all, ...sharing.flatMap((run) => [...run])]),
+      ];
       for (const live of touched) segments.add(live);
     }
     const uncovered = runs.flatMap((run) => [...run]).filter(({ id }) => !index.segmentOf.has(id));

@@ -91,24 +91,37 @@ export class Rewrites {
 
     // Like Lance, this leaves the bitmaps to be translated on load. Should the record of the move get lost, the index
     // then loses coverage instead of rows.
-    let segments = latest.segments.map((each) => (coverage.has(each) ? { ...each, coverage: encodeBitmap(coverage.get(each)!) } : each));
+    let segments = latest.segments.map((each) =>
+      coverage.has(each) ? { ...each, coverage: encodeBitmap(coverage.get(each)!) } : each,
+    );
     if (moves.length > 0) {
       const step = { $typeName: 'ReuseHistory.Step', tableVersion: latest.manifest.version, groups: moves } as const;
       const entry = reuseEntry([...reuseSteps, step], latest.version, imports.file);
       segments = [...segments.filter(({ name }) => name !== REUSE_INDEX), entry];
     }
     const gone = new Set(swaps.flatMap(({ sources }) => sources));
-    const fragments = byId([...latest.fragments.filter((each) => !gone.has(each)), ...swaps.flatMap(({ outputs }) => outputs)]);
+    const fragments = byId([
+      ...latest.fragments.filter((each) => !gone.has(each)),
+      ...swaps.flatMap(({ outputs }) => outputs),
+    ]);
     if (sum(fragments, liveRows) !== sum(latest.fragments, liveRows)) {
       throw new LanceError('DamagedTable', 'Nothing was committed, because the compaction would change the row count.');
     }
-    const groups = swaps.map(({ sources, outputs }) => ({ sources: sources.map(encodeFragment), outputs: outputs.map(encodeFragment) }));
+    const groups = swaps.map(({ sources, outputs }) => ({
+      sources: sources.map(encodeFragment),
+      outputs: outputs.map(encodeFragment),
+    }));
     const next = latest.with({ fragments, segments, manifest: { maxFragmentId: nextId - 1 } });
     return { change: { next, operation: { case: 'rewrite', value: { groups } } }, landed };
   }
 
   /** The segments that follow the group's rows; `undefined` if an index that came meanwhile would lose coverage. */
-  #carriedSegments(latest: Snapshot, all: Index[], { task }: RewrittenGroup, present: Fragment[]): LiveSegment[] | undefined {
+  #carriedSegments(
+    latest: Snapshot,
+    all: Index[],
+    { task }: RewrittenGroup,
+    present: Fragment[],
+  ): LiveSegment[] | undefined {
     const orders = task.segments?.orders ?? [];
     const known = new Set(this.pinned.segments.map(segmentId));
     const carried: LiveSegment[] = [];

@@ -48,7 +48,12 @@ export function planGroups(
   const merging = new Set(options.tiered ? smallestTier(small, liveRows) : small);
   const wanted = snapshot.fragments.filter((fragment) => merging.has(fragment) || needsPurge(fragment));
   const worthwhile = (group: Fragment[]): boolean => group.length > 1 || group.some(needsPurge);
-  const unknown = worthwhile(wanted) ? overlaps(indices.filter(({ kind }) => !kind), wanted).map(({ index }) => index) : [];
+  const unknown = worthwhile(wanted)
+    ? overlaps(
+        indices.filter(({ kind }) => !kind),
+        wanted,
+      ).map(({ index }) => index)
+    : [];
   const candidates = wanted.filter(({ id }) => !unknown.some(({ segmentOf }) => segmentOf.has(id)));
 
   // Within one segment of each index, rows are rewritten without any index work.
@@ -64,7 +69,9 @@ export function planGroups(
   const leftovers = runs.filter(isSmall);
   const leftoverRows = sum(leftovers.flat(), liveRows);
   const joinable = new Set(
-    leftovers.filter((run) => overlaps(carried, run).every(({ segments }) => isCheapBeside(segments[0]!.rows, leftoverRows))),
+    leftovers.filter((run) =>
+      overlaps(carried, run).every(({ segments }) => isCheapBeside(segments[0]!.rows, leftoverRows)),
+    ),
   );
   const joined = splitRuns([...joinable].sort(byFirstId), load).map((parts) => byId(parts.flat()));
   const groups = [...runs.filter((run) => !joinable.has(run)), ...joined].filter(worthwhile).sort(byFirstId);
@@ -72,11 +79,16 @@ export function planGroups(
 }
 
 /** The first groups that fit, the last one cut short. */
-export function withinBudget(groups: Fragment[][], sizeOf: SizeOf, budget: { fragments: number; bytes: number }): Fragment[][] {
+export function withinBudget(
+  groups: Fragment[][],
+  sizeOf: SizeOf,
+  budget: { fragments: number; bytes: number },
+): Fragment[][] {
   let { fragments, bytes } = budget;
   return groups.flatMap((group) => {
     let [count, size] = [0, 0];
-    while (count < Math.min(group.length, fragments) && size + sizeOf(group[count]!) <= bytes) size += sizeOf(group[count++]!);
+    while (count < Math.min(group.length, fragments) && size + sizeOf(group[count]!) <= bytes)
+      size += sizeOf(group[count++]!);
     if (count < Math.min(group.length, 2)) return [];
     [fragments, bytes] = [fragments - count, bytes - size];
     return [group.slice(0, count)];

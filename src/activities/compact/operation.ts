@@ -25,7 +25,15 @@ export const compact: Operation<CompactInput, CompactState, CompactTask, Output,
     toHeal: [],
     lastStage: false,
     setbacks: 0,
-    counts: { fragmentsRemoved: 0, fragmentsAdded: 0, rowsRewritten: 0, bytesRead: 0, bytesWritten: 0, segmentsBuilt: 0, heldBackBy: [] },
+    counts: {
+      fragmentsRemoved: 0,
+      fragmentsAdded: 0,
+      rowsRewritten: 0,
+      bytesRead: 0,
+      bytesWritten: 0,
+      segmentsBuilt: 0,
+      heldBackBy: [],
+    },
   }),
   plan: planCompaction,
   run: (job, task, context) => ('recipe' in task ? runSegmentTask(job, task, context) : rewrite(job, task, context)),
@@ -46,7 +54,9 @@ export const compact: Operation<CompactInput, CompactState, CompactTask, Output,
 };
 
 async function commitSegments(job: Job, { state, tasks }: Finished, swaps: Swap[]): Promise<CompactState> {
-  const outputs = tasks.flatMap(({ task, output }) => ('recipe' in task ? { index: task.index, built: output as BuiltSegment | undefined } : []));
+  const outputs = tasks.flatMap(({ task, output }) =>
+    'recipe' in task ? { index: task.index, built: output as BuiltSegment | undefined } : [],
+  );
   const ready = readySwaps(swaps, outputs);
   const { applied, built } = await commitSwaps(job, () => ready, true);
   const setbacks = applied < swaps.length ? afterSetback(job, state.setbacks) : state.setbacks;
@@ -54,7 +64,9 @@ async function commitSegments(job: Job, { state, tasks }: Finished, swaps: Swap[
 }
 
 async function commitRewrites(job: Job, { state, tasks, pinned }: Finished): Promise<CompactState> {
-  const failed = tasks.flatMap(({ task: { label, fragmentIds }, failure }) => (failure ? { label, fragmentIds, message: failure } : []));
+  const failed = tasks.flatMap(({ task: { label, fragmentIds }, failure }) =>
+    failure ? { label, fragmentIds, message: failure } : [],
+  );
   const failures = [...state.failures, ...failed];
   const groups = tasks.filter((each): each is RewrittenGroup => each.output !== undefined);
   const rewrites = new Rewrites(job.table, pinned, groups);
@@ -91,13 +103,22 @@ async function commitRewrites(job: Job, { state, tasks, pinned }: Finished): Pro
       fragmentsAdded: counts.fragmentsAdded + outputIds.length,
       rowsRewritten: counts.rowsRewritten + sum(done, ({ task }) => task.rows),
       bytesRead: counts.bytesRead + sum(done, ({ task }) => task.bytes),
-      bytesWritten: counts.bytesWritten + sum(done.flatMap(({ output }) => output.fragments), ({ bytes }) => bytes),
+      bytesWritten:
+        counts.bytesWritten +
+        sum(
+          done.flatMap(({ output }) => output.fragments),
+          ({ bytes }) => bytes,
+        ),
       segmentsBuilt: counts.segmentsBuilt + built,
     },
   };
 }
 
-function commitSwaps(job: Job, swapsFor: (latest: Snapshot) => ReadySwap[], partial: boolean): Promise<{ applied: number; built: number }> {
+function commitSwaps(
+  job: Job,
+  swapsFor: (latest: Snapshot) => ReadySwap[],
+  partial: boolean,
+): Promise<{ applied: number; built: number }> {
   return job.commit('index', async (latest, imports) => {
     const swaps = swapsFor(latest);
     const { change, applied } = await swapChange(job.table, latest, imports, swaps);

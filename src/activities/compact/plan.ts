@@ -28,16 +28,26 @@ export async function planCompaction(
   const state = { ...before, firstForeignId, counts, swaps: undefined, lastStage: stage.length === groups.length };
 
   const routes = stage.map((group) => routeOf(latest, indices.all, group));
-  const joinings = routes.flatMap(({ misaligned }, at) => misaligned.map(({ index }) => ({ index, fragments: stage[at]! })));
+  const joinings: Joining[] = routes.flatMap(({ misaligned }, at) =>
+    misaligned.map(({ index }) => ({ index, fragments: stage[at]! })),
+  );
   if (stage.length === 0) joinings.push(...healings(indices, state));
   if (joinings.length > 0 && !input.dryRun) {
     const { swaps, tasks } = await planJoinings(table, latest, indices, joinings);
-    return { activity: 'merging index segments', tasks, state: { ...state, swaps, toHeal: stage.length > 0 ? state.toHeal : [] } };
+    return {
+      activity: 'merging index segments',
+      tasks,
+      state: { ...state, swaps, toHeal: stage.length > 0 ? state.toHeal : [] },
+    };
   }
   if (stage.length === 0) return { state };
 
   const tasks = stage.map((group, at): RewriteTask => {
-    const orders = routes[at]!.rebuilt.map(({ index }) => ({ index: index.name, fieldId: index.fieldIds[0]!, recipe: recipeLike(index)! }));
+    const orders = routes[at]!.rebuilt.map(({ index }) => ({
+      index: index.name,
+      fieldId: index.fieldIds[0]!,
+      recipe: recipeLike(index)!,
+    }));
     const segments = orders.length > 0 ? { orders, firstFragmentId: 0 } : undefined;
     return { ...fragmentTask('rewrite', group), bytes: sum(group, sizeOf), segments };
   });
@@ -61,7 +71,8 @@ function remainingGroups(
   const failed = new Set(state.failures.flatMap(({ fragmentIds }) => fragmentIds));
   const own = new Set(state.outputIds);
   const mayPurge = ({ id }: Fragment): boolean => id < state.firstForeignId && !failed.has(id);
-  const mayMerge = (fragment: Fragment): boolean => mayPurge(fragment) || (own.has(fragment.id) && !failed.has(fragment.id));
+  const mayMerge = (fragment: Fragment): boolean =>
+    mayPurge(fragment) || (own.has(fragment.id) && !failed.has(fragment.id));
   const { groups, heldBackBy } = planGroups(latest, indices.all, sizeOf, input, { mayMerge, mayPurge });
   const budget = {
     fragments: (input.maxFragments ?? Infinity) - state.counts.fragmentsRemoved,
@@ -85,7 +96,10 @@ async function withReservedIds(job: Job, tasks: RewriteTask[]): Promise<RewriteT
   const reserved = await job.commit('reserve', (latest) => {
     const [first, end] = [latest.nextFragmentId, latest.nextFragmentId + count];
     const next = latest.with({ manifest: { maxFragmentId: end - 1 } });
-    return { change: { next, operation: { case: 'reserve', value: { count } }, partial: true }, receipt: { first, end } };
+    return {
+      change: { next, operation: { case: 'reserve', value: { count } }, partial: true },
+      receipt: { first, end },
+    };
   });
   let nextId = reserved.first;
   return tasks.flatMap((task) => {

@@ -23,16 +23,25 @@ export async function rewrite({ table }: Job, task: RewriteTask, context: TaskCo
   const { pinned: snapshot, newFolder, signal } = context;
   const sources = snapshot.pick(task.fragmentIds);
   const folder = newFolder();
-  const { root, outputs, fragments } = await writeView({ table, snapshot, fragments: sources }, folder, async (view) => {
-    await view.lance.optimize();
-    const made = await view.latest();
-    const outputs = made.fragments.map((fragment, at) => ({ ...fragment, id: (task.segments?.firstFragmentId ?? 0) + at }));
-    const whole = outputs.every(({ files, deletions }) => !deletions && files.every(({ baseId }) => baseId === undefined));
-    if (!whole || sum(outputs, liveRows) !== sum(sources, liveRows) || outputs.length > mostOutputs(task)) {
-      throw new LanceError('DamagedTable', 'LanceDB did not rewrite exactly the live rows of these fragments.');
-    }
-    return { root: view.store.uri, outputs, fragments: await stageFragments(view, folder, made, outputs) };
-  });
+  const { root, outputs, fragments } = await writeView(
+    { table, snapshot, fragments: sources },
+    folder,
+    async (view) => {
+      await view.lance.optimize();
+      const made = await view.latest();
+      const outputs = made.fragments.map((fragment, at) => ({
+        ...fragment,
+        id: (task.segments?.firstFragmentId ?? 0) + at,
+      }));
+      const whole = outputs.every(
+        ({ files, deletions }) => !deletions && files.every(({ baseId }) => baseId === undefined),
+      );
+      if (!whole || sum(outputs, liveRows) !== sum(sources, liveRows) || outputs.length > mostOutputs(task)) {
+        throw new LanceError('DamagedTable', 'LanceDB did not rewrite exactly the live rows of these fragments.');
+      }
+      return { root: view.store.uri, outputs, fragments: await stageFragments(view, folder, made, outputs) };
+    },
+  );
 
   const segments: BuiltSegment[] = [];
   for (const order of task.segments?.orders ?? []) {

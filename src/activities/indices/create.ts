@@ -54,7 +54,9 @@ export const createIndex: Operation<Input, State, SegmentTask, BuiltSegment, Cre
 
     const wanted = new Set(fragments.map(({ id }) => id));
     const reusable = isDeepStrictEqual(state.swap?.basis, swap.basis) ? state.waiting : [];
-    const waiting = reusable.filter((built) => stillMatches(built, latest) && built.fragmentIds.every((id) => wanted.has(id)));
+    const waiting = reusable.filter(
+      (built) => stillMatches(built, latest) && built.fragmentIds.every((id) => wanted.has(id)),
+    );
     for (const id of waiting.flatMap(({ fragmentIds }) => fragmentIds)) wanted.delete(id);
     const runs = segmentRuns(latest.pick(wanted), input.segmentRows);
     // An index on an empty table is one empty segment, which keeps its settings.
@@ -85,7 +87,11 @@ export const createIndex: Operation<Input, State, SegmentTask, BuiltSegment, Cre
         ? await job.commit('index', async (latest, imports) => {
             const { change } = await swapChange(job.table, latest, imports, [{ ...state.swap!, built }]);
             const covered = latest.pick(built.flatMap(({ fragmentIds }) => fragmentIds));
-            const receipt = { segmentsBuilt: built.length, fragmentsIndexed: covered.length, rowsIndexed: sum(covered, liveRows) };
+            const receipt = {
+              segmentsBuilt: built.length,
+              fragmentsIndexed: covered.length,
+              rowsIndexed: sum(covered, liveRows),
+            };
             return { change, receipt: change ? receipt : null };
           })
         : null;
@@ -101,7 +107,12 @@ function nameOf({ name, column }: Input): string {
 }
 
 /** The index of this name, if it is to be kept. Throws if it has other settings. */
-async function indexToExtend(job: Job<Input>, latest: Snapshot, { all }: Indices, fieldId: number): Promise<Index | undefined> {
+async function indexToExtend(
+  job: Job<Input>,
+  latest: Snapshot,
+  { all }: Indices,
+  fieldId: number,
+): Promise<Index | undefined> {
   const { table, input } = job;
   const settings = { type: input.type, options: input.options };
   const description = await describeRequested(table, latest, fieldId, settings);

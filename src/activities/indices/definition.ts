@@ -14,12 +14,19 @@ import { readPartitions, vectorSettings, type Settings } from './vector.js';
 const STORAGE_DETAILS = /version|memory|worker/;
 
 /** Has LanceDB define the index on an empty view, so that it refuses a wrong column type or option now. */
-export function describeRequested(table: TableWithBases, snapshot: Snapshot, fieldId: number, settings: Settings): Promise<object> {
+export function describeRequested(
+  table: TableWithBases,
+  snapshot: Snapshot,
+  fieldId: number,
+  settings: Settings,
+): Promise<object> {
   const column = columnName(snapshot, fieldId);
   return readView({ table, snapshot }, async (view) => {
     await createIndex(view, column, 'probe', settings).catch((cause: unknown) => {
       const reason = messageOf(engineFailure(cause, table.store));
-      throw new LanceError('InvalidInput', `A ${settings.type} index cannot be built on ${column}: ${reason}`, { cause });
+      throw new LanceError('InvalidInput', `A ${settings.type} index cannot be built on ${column}: ${reason}`, {
+        cause,
+      });
     });
     return settings.type === 'fts' ? description(view) : {};
   });
@@ -43,10 +50,16 @@ export async function differenceFrom(
     const trained = options.numPartitions !== undefined && segment.files.length > 0;
     const numPartitions = trained ? await readPartitions(table, snapshot, segment) : options.numPartitions;
     const { maxIterations, sampleRate, ...lasting } = options;
-    [has, wants] = [{ ...vectorSettings(segment).options, numPartitions }, { distanceType: 'l2', ...lasting }];
+    [has, wants] = [
+      { ...vectorSettings(segment).options, numPartitions },
+      { distanceType: 'l2', ...lasting },
+    ];
   }
   const actual = new Map<string, unknown>(Object.entries(has));
-  const [key] = Object.entries(wants).find(([key, value]) => !STORAGE_DETAILS.test(key) && !isDeepStrictEqual(actual.get(key), value)) ?? [];
+  const [key] =
+    Object.entries(wants).find(
+      ([key, value]) => !STORAGE_DETAILS.test(key) && !isDeepStrictEqual(actual.get(key), value),
+    ) ?? [];
   return key && `has ${key} ${JSON.stringify(actual.get(key))}`;
 }
 

@@ -62,13 +62,19 @@ export const optimizeIndices: Operation<Input, State, SegmentTask, BuiltSegment,
       const setbacks = models.length < tasks.length ? afterSetback(job, state.setbacks) : state.setbacks;
       return { state: { ...state, models: [...state.models, ...models], setbacks }, more: true };
     }
-    const ready = readySwaps(state.swaps, tasks.map(({ task, output }) => ({ index: task.index, built: output })));
+    const ready = readySwaps(
+      state.swaps,
+      tasks.map(({ task, output }) => ({ index: task.index, built: output })),
+    );
     const { applied, reports } = await job.commit('index', async (latest, imports) => {
       const { change, applied } = await swapChange(job.table, latest, imports, ready);
       const after = change?.next ?? latest;
       // The reuse index of `after` may not be stored yet; the steps that it drops translate nothing that stays.
       const reports = withAfter(state.reports!, indicesOf(after, await readReuseSteps(job.table, latest)));
-      return { change: change && { ...change, partial: applied.length < state.swaps.length }, receipt: { applied, reports } };
+      return {
+        change: change && { ...change, partial: applied.length < state.swaps.length },
+        receipt: { applied, reports },
+      };
     });
     const open = state.open.filter((name) => !applied.includes(name));
     const setbacks = open.length > 0 ? afterSetback(job, state.setbacks) : 0;
@@ -81,7 +87,11 @@ export const optimizeIndices: Operation<Input, State, SegmentTask, BuiltSegment,
 function chosenIndices(all: Index[], { indices: names }: Input): Index[] {
   const unknown = names?.filter((wanted) => !all.some(({ name }) => name === wanted)) ?? [];
   if (unknown.length === 0) return all.filter(({ name }) => names?.includes(name) ?? true);
-  const real = listSome(all.map(({ name }) => name), 50) || 'none';
+  const real =
+    listSome(
+      all.map(({ name }) => name),
+      50,
+    ) || 'none';
   throw new LanceError('InvalidInput', `The table has no index named ${listSome(unknown)}. Its indices are: ${real}.`);
 }
 

@@ -9,7 +9,7 @@ import { addArrowFile, engine } from '../../lance/engine.js';
 import { encodeBitmap } from '../../lance/format/bitmap.js';
 import { fileOfField } from '../../lance/format/fragment.js';
 import { SegmentSchema, type Fragment, type Segment } from '../../lance/format/lance_pb.js';
-import { newSegmentUuid, segmentId } from '../../lance/format/paths.js';
+import { contentName, newSegmentUuid, segmentId } from '../../lance/format/paths.js';
 import { kindOf, storedCoverage } from '../../lance/indices.js';
 import { columnName, withDescendants } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
@@ -72,7 +72,10 @@ export async function buildSegment(spec: ViewSpec, folder: string, order: Segmen
     // Claiming coverage that a segment lacks would make rows vanish from answers.
     const exact = (ids: Iterable<number>): boolean => [...ids].join() === fragmentIds.join();
     if (!segment || !exact(storedCoverage(made, segment)) || !exact(made.fragments.map(({ id }) => id))) {
-      throw new LanceError('UnsupportedTable', `LanceDB did not build index "${index}" over the fragments it was given.`);
+      throw new LanceError(
+        'UnsupportedTable',
+        `LanceDB did not build index "${index}" over the fragments it was given.`,
+      );
     }
     const staged = await stageSegment(view, folder, { ...segment, tableVersion: snapshot.manifest.version });
     return { index, staged, fragmentIds, values: valuesDigest(snapshot, fragments, fieldId) };
@@ -88,7 +91,8 @@ export async function buildSegment(spec: ViewSpec, folder: string, order: Segmen
   }
 
   // `optimize()` builds a segment after the example of one that the view lists.
-  const example = 'like' in recipe ? snapshot.segments.find((each) => segmentId(each) === recipe.like)! : stagedSegment(recipe.model);
+  const example =
+    'like' in recipe ? snapshot.segments.find((each) => segmentId(each) === recipe.like)! : stagedSegment(recipe.model);
   const root = 'like' in recipe ? spec.table.store.uri : spec.table.store.child(recipe.model.root).uri;
   const kind = kindOf(example)!;
   const extend = (before: NonNullable<ViewSpec['guests']>, coverage: number[]): Promise<BuiltSegment> => {
@@ -111,7 +115,12 @@ export function stillMatches(built: BuiltSegment, latest: Snapshot): boolean {
   return valuesDigest(latest, latest.pick(built.fragmentIds), fieldId) === built.values;
 }
 
-export async function createIndex({ lance }: View, column: string, name: string, { type, options }: Settings): Promise<void> {
+export async function createIndex(
+  { lance }: View,
+  column: string,
+  name: string,
+  { type, options }: Settings,
+): Promise<void> {
   const { Index } = await engine();
   const builders = Index as unknown as Record<string, (options: object) => lancedb.Index>;
   await lance.createIndex(column, { name, config: builders[BUILDERS[type]]!(options) });
@@ -119,8 +128,10 @@ export async function createIndex({ lance }: View, column: string, name: string,
 
 function valuesDigest(snapshot: Snapshot, fragments: readonly Fragment[], fieldId: number): string {
   const fieldIds = withDescendants(snapshot, [fieldId]);
-  // A commit renames the end of a new file's name, so only the random start identifies it.
-  const files = fragments.map((each) => [each.id, fieldIds.map((id) => fileOfField(each, id)?.path.slice(0, 24))]);
+  const files = fragments.map((each) => [
+    each.id,
+    fieldIds.map((id) => contentName(fileOfField(each, id) ?? { path: '' })),
+  ]);
   return digest(JSON.stringify([columnName(snapshot, fieldId), snapshot.field(fieldId)?.logicalType, files]));
 }
 
@@ -155,11 +166,18 @@ function withDecoy<T>(
       options.distanceType === 'hamming'
         ? arrow.makeData({ type: new arrow.Uint8(), data: bytes })
         : arrow.makeData({ type: new arrow.Float32(), data: new Float32Array(bytes).map((value) => value + 1) });
-    const vectors = arrow.makeData({ type: new arrow.FixedSizeList(width, new arrow.Field('item', child.type, true)), length, child });
+    const vectors = arrow.makeData({
+      type: new arrow.FixedSizeList(width, new arrow.Field('item', child.type, true)),
+      length,
+      child,
+    });
     const rows = new arrow.Table({ vector: arrow.makeVector(vectors) });
     const decoy = await scratchTable(folder, rows.schema, {}, async (view) => {
       await addArrowFile(view.lance, arrow.tableToIPC(rows, 'file'));
-      await createIndex(view, 'vector', example.name, { type, options: { ...options, numPartitions: 1, maxIterations: 1 } });
+      await createIndex(view, 'vector', example.name, {
+        type,
+        options: { ...options, numPartitions: 1, maxIterations: 1 },
+      });
       const segment = { ...(await view.latest()).segments[0]!, fieldIds: example.fieldIds, coverage: encodeBitmap([]) };
       return { root: view.store.uri, segments: [segment] };
     });

@@ -29,7 +29,9 @@ export async function segmentsWithStaleEntries(
 
   // The reuse index leads old entries into a compacted fragment, covered or not.
   const ids = new Set(uncovered.map(({ id }) => id));
-  const movedAt = reuseSteps.findLast(({ groups }) => groups.some(({ outputs }) => outputs.some(({ id }) => ids.has(id))));
+  const movedAt = reuseSteps.findLast(({ groups }) =>
+    groups.some(({ outputs }) => outputs.some(({ id }) => ids.has(id))),
+  );
   const fieldIds = withDescendants(latest, index.fieldIds);
   const history = new History(table);
   const stale: LiveSegment[] = [];
@@ -62,7 +64,8 @@ async function mayHaveLost(
   if (!first || !born) return true;
   // It has lost nothing if its bitmap is the one that it was committed with. A commit can drop what changed during the
   // build, but such a fragment was in the version that it was built on.
-  const changedDuringBuild = !builtOn || uncovered.some(({ id }) => id < builtOn.nextFragmentId && changed(builtOn, latest, id, fieldIds));
+  const changedDuringBuild =
+    !builtOn || uncovered.some(({ id }) => id < builtOn.nextFragmentId && changed(builtOn, latest, id, fieldIds));
   return changedDuringBuild || storedCoverage(first, born).join() !== storedCoverage(latest, live.segment).join();
 }
 

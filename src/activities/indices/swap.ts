@@ -39,7 +39,10 @@ export async function planSwap(
 }
 
 /** The swaps whose tasks all finished, with their segments. */
-export function readySwaps(swaps: readonly Swap[], tasks: readonly { index: string; built?: BuiltSegment }[]): ReadySwap[] {
+export function readySwaps(
+  swaps: readonly Swap[],
+  tasks: readonly { index: string; built?: BuiltSegment }[],
+): ReadySwap[] {
   return swaps.flatMap((swap) => {
     const built = tasks.filter(({ index }) => index === swap.index).map((task) => task.built);
     return built.every((each) => each !== undefined) ? { ...swap, built } : [];
@@ -62,7 +65,9 @@ export async function swapChange(
     const index = all.find(({ name }) => name === swap.index);
     if (!holds(swap, index, latest)) continue;
     const current = index?.segments ?? [];
-    const going = current.filter(({ id, fragments }) => !swap.basis || swap.replaces.includes(id) || fragments.length === 0);
+    const going = current.filter(
+      ({ id, fragments }) => !swap.basis || swap.replaces.includes(id) || fragments.length === 0,
+    );
     // An index without a segment would lose its definition.
     if (swap.built.length === 0 && going.length === current.length) going.pop();
     const inOrder = swap.built.toSorted((left, right) => left.fragmentIds[0]! - right.fragmentIds[0]!);
@@ -72,7 +77,9 @@ export async function swapChange(
   }
   if (added.length + removed.length === 0) return { applied };
 
-  const staying = all.flatMap(({ segments }) => segments.map(({ segment }) => segment)).filter((each) => !removed.includes(each));
+  const staying = all
+    .flatMap(({ segments }) => segments.map(({ segment }) => segment))
+    .filter((each) => !removed.includes(each));
   const needed = new Set(staying.flatMap((each) => stepsNeededBy(each, storedCoverage(latest, each), reuseSteps)));
   if (needed.size < reuseSteps.length) {
     removed.push(latest.segments.find(({ name }) => name === REUSE_INDEX)!);
@@ -92,6 +99,8 @@ function holds({ basis, replaces, built }: ReadySwap, index: Index | undefined, 
   const sameIndex = current.every(({ id }) => basis.includes(id)) && current.length > 0 === basis.length > 0;
   return (
     sameIndex &&
-    current.every(({ id, fragments }) => fragments.every((fragment) => covering.has(fragment.id) === replaces.includes(id)))
+    current.every(({ id, fragments }) =>
+      fragments.every((fragment) => covering.has(fragment.id) === replaces.includes(id)),
+    )
   );
 }

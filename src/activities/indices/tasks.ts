@@ -23,7 +23,12 @@ export function segmentTask(order: SegmentOrder, fragments: readonly Fragment[])
 }
 
 /** Trains one model for all the segments over `fragments`. */
-export function trainingTask(index: string, fieldId: number, settings: Settings, fragments: readonly Fragment[]): SegmentTask {
+export function trainingTask(
+  index: string,
+  fieldId: number,
+  settings: Settings,
+  fragments: readonly Fragment[],
+): SegmentTask {
   const options = { ...settings.options, numPartitions: partitionsFor(settings, sum(fragments, liveRows)) };
   const recipe = { settings: { ...settings, options } };
   return { ...fragmentTask(`train ${index}:`, fragments), index, fieldId, recipe, trains: true };
@@ -31,7 +36,9 @@ export function trainingTask(index: string, fieldId: number, settings: Settings,
 
 /** New segments follow the largest, whose model has seen the most. `undefined` for a vector index not yet trained. */
 export function recipeLike({ segments, kind }: Index): Recipe | undefined {
-  const trained = segments.filter(({ segment, coverage }) => !kind?.vector || segment.files.length > 0 || coverage.size > 0);
+  const trained = segments.filter(
+    ({ segment, coverage }) => !kind?.vector || segment.files.length > 0 || coverage.size > 0,
+  );
   const largest = trained.toSorted((left, right) => left.rows - right.rows).at(-1);
   return largest && { like: largest.id };
 }
@@ -47,7 +54,8 @@ export async function runSegmentTask(
   const sample = await trainingSample(table, pinned, fragments, task.recipe.settings);
   // A column that is mostly null can leave the sample with too few vectors.
   return buildSegment({ ...whole, ...sample }, newFolder(), task).catch((error: unknown) => {
-    if (error instanceof LanceError && error.type === 'InvalidInput' && sample.hidden) return buildSegment(whole, newFolder(), task);
+    if (error instanceof LanceError && error.type === 'InvalidInput' && sample.hidden)
+      return buildSegment(whole, newFolder(), task);
     throw error;
   });
 }

@@ -64,7 +64,11 @@ export async function planUpkeep(
   return { swap, runs: segmentRuns(fragments, segmentRows), recipe: like };
 }
 
-function toMerge(index: Index, uncovered: readonly Fragment[], { segmentRows, numIndicesToMerge }: UpkeepOptions): LiveSegment[] {
+function toMerge(
+  index: Index,
+  uncovered: readonly Fragment[],
+  { segmentRows, numIndicesToMerge }: UpkeepOptions,
+): LiveSegment[] {
   const live = index.segments.filter(({ fragments }) => fragments.length > 0);
   const newRows = { rows: sum(uncovered, liveRows) };
   const small = [...live, newRows].filter(({ rows }) => rows > 0 && rows <= segmentRows / 2);
@@ -77,10 +81,14 @@ function toMerge(index: Index, uncovered: readonly Fragment[], { segmentRows, nu
 }
 
 function toDrain(latest: Snapshot, { reuseSteps }: Indices, index: Index, options: UpkeepOptions): LiveSegment[] {
-  const rows = sum(reuseSteps.flatMap(({ groups }) => groups.flatMap(({ sources }) => sources)), (each) => each.physicalRows);
+  const rows = sum(
+    reuseSteps.flatMap(({ groups }) => groups.flatMap(({ sources }) => sources)),
+    (each) => each.physicalRows,
+  );
   if (!options.drainReuseIndex && reuseSteps.length < COSTLY_REUSE.steps && rows < COSTLY_REUSE.rows) return [];
   return index.segments.filter(
-    ({ segment, fragments }) => fragments.length > 0 && stepsNeededBy(segment, storedCoverage(latest, segment), reuseSteps).length > 0,
+    ({ segment, fragments }) =>
+      fragments.length > 0 && stepsNeededBy(segment, storedCoverage(latest, segment), reuseSteps).length > 0,
   );
 }
 

@@ -77,7 +77,10 @@ export async function trainingSample(
   const hidden = new Map<number, Ids>();
   for (const fragment of fragments.filter(({ physicalRows }) => physicalRows > SAMPLE_BLOCK)) {
     const unsampled = range(fragment.physicalRows).filter((offset) => Math.floor(offset / SAMPLE_BLOCK) % stride !== 0);
-    hidden.set(fragment.id, fragment.deletions ? union(unsampled, await readDeletions(table, snapshot, fragment)) : unsampled);
+    hidden.set(
+      fragment.id,
+      fragment.deletions ? union(unsampled, await readDeletions(table, snapshot, fragment)) : unsampled,
+    );
   }
   return { fragments: fragments.filter(({ id, physicalRows }) => hidden.get(id)?.length !== physicalRows), hidden };
 }

@@ -220,4 +220,3 @@ async function wasOvertaken(job: Job, pinned: Snapshot, task: Task, error: unkno
     })
   );
 }
-

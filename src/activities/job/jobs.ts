@@ -96,7 +96,10 @@ export class Jobs {
   /** Returns the name of the copy. */
   async storePinned(job: Job, pinned: Snapshot): Promise<string> {
     const copy = uniqueName();
-    await Promise.all([job.ensureRecorded(), job.table.store.put(job.staging.pinned(copy), encodeManifestFile(pinned))]);
+    await Promise.all([
+      job.ensureRecorded(),
+      job.table.store.put(job.staging.pinned(copy), encodeManifestFile(pinned)),
+    ]);
     this.#cache.set(`${job.ref.uri}/${job.staging.pinned(copy)}`, Promise.resolve(pinned));
     return copy;
   }

@@ -23,9 +23,17 @@ export function replaceAll(latest: Snapshot, layout: Snapshot, fragments: Fragme
 }
 
 /** `append` and `overwriteWhere`, under the narrowest label that is true. `undefined` if nothing would change. */
-export function addAndRemove(latest: Snapshot, fragments: Fragment[], removed?: Removed, predicate?: string): Change | undefined {
+export function addAndRemove(
+  latest: Snapshot,
+  fragments: Fragment[],
+  removed?: Removed,
+  predicate?: string,
+): Change | undefined {
   const fresh = fragments.map(unnumbered);
-  const next = withNewRows(latest.with({ manifest: { maxFragmentId: lastId(latest) }, fragments: removed?.kept }), fresh);
+  const next = withNewRows(
+    latest.with({ manifest: { maxFragmentId: lastId(latest) }, fragments: removed?.kept }),
+    fresh,
+  );
   const added = fresh.map(encodeFragment);
   if (!removed?.rows) return added.length > 0 ? { next, operation: { case: 'append', value: { added } } } : undefined;
   const [updated, removedIds] = [removed.updated.map(encodeFragment), removed.removedIds];

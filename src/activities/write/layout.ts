@@ -7,7 +7,11 @@ import { schemaFor, type SourceSchema } from '../sources/index.js';
 import { definesSchema, type WriteSpec } from './spec.js';
 
 /** The version whose schema new files are written for: the table's own, or an empty one with the rows' columns. */
-export async function layoutFor(job: Job<WriteSpec>, table: Snapshot, columns: SourceSchema | undefined): Promise<Snapshot> {
+export async function layoutFor(
+  job: Job<WriteSpec>,
+  table: Snapshot,
+  columns: SourceSchema | undefined,
+): Promise<Snapshot> {
   const { input } = job;
   const exists = table.version > 0;
   if (!columns) {

@@ -1,7 +1,13 @@
 // `write`, `overwriteWhere` and the staged write of users' pipelines: one operation with three inputs.
 import type * as z from 'zod';
 import type { JobResult } from '../../contract/values.js';
-import { overwriteWhereInput, stagedWriteInput, writeInput, type OverwriteWhereResult, type WriteResult } from '../../contract/write.js';
+import {
+  overwriteWhereInput,
+  stagedWriteInput,
+  writeInput,
+  type OverwriteWhereResult,
+  type WriteResult,
+} from '../../contract/write.js';
 import { decodeBitmap, encodeBitmap } from '../../lance/format/bitmap.js';
 import { assertValidFilter, findMatches, fragmentsToVisit } from '../../lance/matches.js';
 import type { Snapshot } from '../../lance/snapshot.js';
@@ -50,7 +56,12 @@ function writeOperation(input: z.ZodType<WriteSpec>): Operation<WriteSpec, Count
       const round = { activity: matching.length > 0 ? 'staging and matching rows' : 'staging rows', state };
       if (!input.sources) return { ...round, tasks: matching, handOver: true };
       const { columns, splits } = await planSources(input.sources, input, resolver);
-      const staging = splits.map((split) => ({ label: `stage ${split.label}`, rows: split.rows, bytes: split.bytes, split }));
+      const staging = splits.map((split) => ({
+        label: `stage ${split.label}`,
+        rows: split.rows,
+        bytes: split.bytes,
+        split,
+      }));
       return { ...round, tasks: [...staging, ...matching], pinned: await layoutFor(job, latest, columns) };
     },
 
@@ -60,7 +71,9 @@ function writeOperation(input: z.ZodType<WriteSpec>): Operation<WriteSpec, Count
         return stage(job, pinned, newFolder(), (schema) => readSplit(split, schema, job.input, job.resolver), signal);
       }
       const matches = await findMatches(job.table, pinned, pinned.pick(task.fragmentIds), filterOf(job.input)!);
-      return { matches: [...matches].map(([id, offsets]) => [id, Buffer.from(encodeBitmap(offsets)).toString('base64')]) };
+      return {
+        matches: [...matches].map(([id, offsets]) => [id, Buffer.from(encodeBitmap(offsets)).toString('base64')]),
+      };
     },
 
     commit: async (job, round) => ({ state: await commitWrite(job, round), more: false }),
@@ -89,7 +102,9 @@ async function commitWrite(job: Job<WriteSpec>, round: FinishedRound<Counts, Wri
   const rows = [...fromTasks, ...(await readStagedRows(job, round.staged))];
   assertNoStrays(rows, input);
   const staged = rows.flatMap(({ fragments }) => fragments);
-  const layout = input.sources ? round.pinned : ((await stagedLayout(job)) ?? (await layoutFor(job, round.pinned, undefined)));
+  const layout = input.sources
+    ? round.pinned
+    : ((await stagedLayout(job)) ?? (await layoutFor(job, round.pinned, undefined)));
   const written = {
     ...NOTHING,
     rowsWritten: sum(staged, (each) => stagedFragment(each).physicalRows),
@@ -117,7 +132,11 @@ async function commitWrite(job: Job<WriteSpec>, round: FinishedRound<Counts, Wri
 }
 
 /** Fragments that an index spared have no matches; those of overtaken tasks are still to be evaluated. */
-function removalFrom({ table }: Job, filter: string, { pinned, tasks }: FinishedRound<Counts, WriteTask, Output>): Removal {
+function removalFrom(
+  { table }: Job,
+  filter: string,
+  { pinned, tasks }: FinishedRound<Counts, WriteTask, Output>,
+): Removal {
   const overtaken = new Set(tasks.flatMap(({ task, output }) => (output ? [] : (task.fragmentIds ?? []))));
   const matches = tasks
     .flatMap(({ output }) => (output && 'matches' in output ? output.matches : []))
@@ -126,6 +145,10 @@ function removalFrom({ table }: Job, filter: string, { pinned, tasks }: Finished
       return [id, decodeBitmap(Buffer.from(offsets, 'base64'), limit, 'A staged match')] as const;
     });
   const removal = new Removal(table, filter);
-  removal.learn(pinned, pinned.fragments.filter(({ id }) => !overtaken.has(id)), new Map(matches));
+  removal.learn(
+    pinned,
+    pinned.fragments.filter(({ id }) => !overtaken.has(id)),
+    new Map(matches),
+  );
   return removal;
 }

@@ -20,7 +20,10 @@ export class ReadVersionGuard {
   /** Throws `Conflict` if matching rows were added, changed or deleted up to `latest`, or if that cannot be told. */
   async check(latest: Snapshot): Promise<void> {
     if (this.version > latest.version) {
-      throw new LanceError('InvalidInput', `readVersion is ${this.version}, but the latest version is ${latest.version}.`);
+      throw new LanceError(
+        'InvalidInput',
+        `readVersion is ${this.version}, but the latest version is ${latest.version}.`,
+      );
     }
     let before = (this.#checked ??= (await this.#read(this.version)).snapshot);
     // Compaction moves rows without changing them, which only the versions in between can tell from a change.
@@ -54,7 +57,8 @@ export class ReadVersionGuard {
       was.size !== is.size ||
       [...was].some(
         ([id, offsets]) =>
-          !isDeepStrictEqual(offsets, is.get(id)) || !sameData(before.fragmentsById.get(id)!, after.fragmentsById.get(id)!),
+          !isDeepStrictEqual(offsets, is.get(id)) ||
+          !sameData(before.fragmentsById.get(id)!, after.fragmentsById.get(id)!),
       )
     );
   }

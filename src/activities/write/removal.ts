@@ -56,7 +56,9 @@ export class Removal {
       outcome.set(fragment.id, remaining > 0 ? imports.deletions(fragment, deleted, latest.version) : undefined);
     });
     return {
-      kept: latest.fragments.flatMap((fragment) => (outcome.has(fragment.id) ? (outcome.get(fragment.id) ?? []) : fragment)),
+      kept: latest.fragments.flatMap((fragment) =>
+        outcome.has(fragment.id) ? (outcome.get(fragment.id) ?? []) : fragment,
+      ),
       updated: hit.flatMap(({ id }) => outcome.get(id) ?? []),
       removedIds: hit.map(({ id }) => id).filter((id) => outcome.has(id) && !outcome.get(id)),
       rows,

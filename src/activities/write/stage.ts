@@ -34,7 +34,10 @@ export function stage(
     }
     const made = await view.latest();
     if (!filesStillFit(layout, made)) {
-      throw new LanceError('UnsupportedTable', "Writing rows upgrades this table's schema. Append once with Lance itself.");
+      throw new LanceError(
+        'UnsupportedTable',
+        "Writing rows upgrades this table's schema. Append once with Lance itself.",
+      );
     }
     const filter = job.input.validatePredicate ? filterOf(job.input) : undefined;
     const count = filter ? sum(made.fragments, liveRows) - (await view.lance.countRows(filter)) : 0;
@@ -63,7 +66,13 @@ async function strayExamples({ lance }: View, { manifest }: Snapshot, input: Wri
     .slice(0, 6);
   if (names.length === 0) return ['a row without plain columns'];
   const columns = new Map(names.map((name, at) => [`c${at}`, `CAST(${quoteName(name)} AS STRING)`]));
-  const query = lance.query().where(`${filterOf(input)} IS NOT TRUE`).select(columns).limit(MOST_EXAMPLES);
+  const query = lance
+    .query()
+    .where(`${filterOf(input)} IS NOT TRUE`)
+    .select(columns)
+    .limit(MOST_EXAMPLES);
   const rows = (await query.toArray()) as Record<string, string | null>[];
-  return rows.map((row) => `{${names.map((name, at) => `${name}: ${row[`c${at}`]?.slice(0, 60) ?? 'NULL'}`).join(', ')}}`);
+  return rows.map(
+    (row) => `{${names.map((name, at) => `${name}: ${row[`c${at}`]?.slice(0, 60) ?? 'NULL'}`).join(', ')}}`,
+  );
 }

@@ -42,7 +42,13 @@ export async function stageRows(target: WriteTarget, rows: Rows): Promise<RowsRe
       if (!layout) throw jobLost(job.ref, job.table.store.local);
       const receipt = uniqueName();
       const folder = rowsFolder(job, receipt);
-      const staged = await stage(job, layout, folder, (schema) => encodeRows(rows, schema, job.input), cancellationSignal());
+      const staged = await stage(
+        job,
+        layout,
+        folder,
+        (schema) => encodeRows(rows, schema, job.input),
+        cancellationSignal(),
+      );
       assertNoStrays([staged], job.input);
       await writeJson(job.table.store, `${folder}.json`, staged);
       await job.assertAlive();

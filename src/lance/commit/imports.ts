@@ -1,11 +1,10 @@
-import { randomBytes } from 'node:crypto';
 import pLimit from 'p-limit';
 import { LanceError } from '../../contract/failures.js';
 import type { Store } from '../../storage/store.js';
 import { withDeletions } from '../deletions.js';
 import type { Ids } from '../format/bitmap.js';
 import type { Fragment, Segment } from '../format/lance_pb.js';
-import { dataPath, newSegmentUuid, segmentFolder, sidecarFolder } from '../format/paths.js';
+import { dataPath, importedName, newSegmentUuid, segmentFolder, sidecarFolder } from '../format/paths.js';
 import { stagedFragment, stagedSegment, type Staged } from '../staged.js';
 
 const PARALLEL_FILES = 32;
@@ -31,8 +30,7 @@ export class Imports {
     const fragment = stagedFragment(staged);
     const files = fragment.files.map((file) => {
       if (file.baseId !== undefined) return file;
-      // Lance starts these names with random bits, which spreads them over an object store's partitions.
-      const path = this.#nameFor(file.path, () => `${file.path.slice(0, 24)}${randomBytes(13).toString('hex')}.lance`);
+      const path = this.#nameFor(file.path, () => importedName(file));
       this.#wanted.set(dataPath({ path }), { from: `${staged.root}/${dataPath(file)}` });
       this.#wantFolder(staged, sidecarFolder(file), sidecarFolder({ path }));
       return { ...file, path };

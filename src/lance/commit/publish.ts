@@ -71,7 +71,8 @@ function buildsOn(later: Snapshot, { commitId, version, files }: Proposal): bool
     later.fragments.some(
       ({ id, files, deletions }) =>
         files.some((file) => ours.has(dataPath(file))) || (deletions && ours.has(deletionPath(id, deletions))),
-    ) || later.segments.some((segment) => segment.files.some(({ path }) => ours.has(`${segmentFolder(segment)}/${path}`)))
+    ) ||
+    later.segments.some((segment) => segment.files.some(({ path }) => ours.has(`${segmentFolder(segment)}/${path}`)))
   );
 }
 

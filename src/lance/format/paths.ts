@@ -1,4 +1,4 @@
-import { randomUUID } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
 import { containedPath } from '../../storage/store.js';
 import type { DataFile, DeletionFile, Segment, Uuid } from './lance_pb.js';
 
@@ -30,6 +30,16 @@ export function transactionPath(name: string): string {
 
 export function dataPath(file: Pick<DataFile, 'path'>): string {
   return containedPath(`data/${file.path}`);
+}
+
+/** A new name for a staged data file. Lance's own random start stays, which spreads names over a store's partitions. */
+export function importedName(file: Pick<DataFile, 'path'>): string {
+  return file.path.replace(/\.lance$/, `_tl${randomBytes(6).toString('hex')}.lance`);
+}
+
+/** The same for a staged data file and all that is imported from it. */
+export function contentName(file: Pick<DataFile, 'path'>): string {
+  return file.path.replace(/_tl[\da-f]{12}\.lance$/, '.lance');
 }
 
 /** The folder of a data file's blob sidecars, which no manifest lists. */

@@ -1,6 +1,12 @@
 import { ApplicationFailure } from '@temporalio/workflow';
 import type { DoneStep } from '../../contract/job.js';
-import type { OverwriteWhereResult, RowsReceipt, StagedWriteInput, WriteResult, WriteTarget } from '../../contract/write.js';
+import type {
+  OverwriteWhereResult,
+  RowsReceipt,
+  StagedWriteInput,
+  WriteResult,
+  WriteTarget,
+} from '../../contract/write.js';
 import { JobRun } from '../job.js';
 
 type ResultOf<Input> = Input extends { mode: 'overwriteWhere' } ? OverwriteWhereResult : WriteResult;
