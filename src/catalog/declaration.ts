@@ -10,6 +10,12 @@ type Open = (description: Description) => Store;
 /** A catalog that refuses this often a name that it cannot describe holds leftovers, not a rival's declaration. */
 const MOST_LOST_RACES = 4;
 
+/** What the marker says, before the job's id. */
+const DECLARED = 'Declared by the temporal-lance job ';
+const LEAVING = 'Being deregistered by the temporal-lance job ';
+/** A job that is terminated while it leaves must not block the table for ever. */
+const ABANDONED_AFTER_MS = 300_000;
+
 /**
  * Describes a table, and declares it first if it is missing. Who then writes its first version is decided by the
  * commit, so a job that loses the race, or meets its own earlier declaration, just carries on.
@@ -29,7 +35,7 @@ export function describeOrDeclare(catalog: Catalog, id: string[], jobId: string,
     }
     try {
       // Not every catalog keeps properties, so the marker names the job too.
-      await open(declared).put(RESERVED_MARKER, signature(jobId));
+      await open(declared).put(RESERVED_MARKER, Buffer.from(DECLARED + jobId));
     } catch (error) {
       if (error instanceof LanceError && !error.retryable) await catalog.deregister(id);
       throw error;
@@ -38,26 +44,44 @@ export function describeOrDeclare(catalog: Catalog, id: string[], jobId: string,
   });
 }
 
-/** Takes back a job's own declaration, unless the table holds any file: a rival's staging counts. */
+/**
+ * Takes back a job's own declaration, unless the table holds any file: a rival's staging counts. The job announces that
+ * it leaves before it looks for files, and a rival stages before it looks for the announcement, so one sees the other.
+ */
 export async function undeclare(catalog: Catalog, id: string[], jobId: string, open: Open): Promise<void> {
-  let leaving: Store | undefined;
+  let left: Store | undefined;
   await retrying(async () => {
     const description = await catalog.describe(id);
     if (!description) return;
-    leaving = undefined;
+    left = undefined;
     const store = open(description);
-    const marker = await store.get(RESERVED_MARKER);
-    const ours = description.declaredBy === jobId || (marker && signature(jobId).equals(marker));
-    if (!ours || (await description.versions?.(store).latest())) return;
-    for await (const { path } of store.walk('')) if (path !== RESERVED_MARKER) return;
-    leaving = store;
+    const marker = await readMarker(store);
+    const announced = marker === LEAVING + jobId;
+    if (!announced && marker !== DECLARED + jobId && description.declaredBy !== jobId) return;
+    if (!announced && ((await holdsFiles(store)) || (await description.versions?.(store).latest()))) return;
+    await store.put(RESERVED_MARKER, Buffer.from(LEAVING + jobId));
+    if (await holdsFiles(store)) return store.put(RESERVED_MARKER, Buffer.from(DECLARED + jobId));
+    left = store;
     await catalog.deregister(id);
   });
   // To a directory catalog, a marker or an empty folder is a table.
-  await leaving?.delete([RESERVED_MARKER, DEREGISTERED_MARKER]);
-  if (leaving?.local) await pruneEmptyFolders(leaving.uri);
+  await left?.delete([RESERVED_MARKER, DEREGISTERED_MARKER]);
+  if (left?.local) await pruneEmptyFolders(left.uri);
 }
 
-function signature(jobId: string): Buffer {
-  return Buffer.from(`Declared by the temporal-lance job ${jobId}\n`);
+/** Throws while the job that declared the table may be taking it back. */
+export async function assertNotLeaving(store: Store): Promise<void> {
+  if (!(await readMarker(store)).startsWith(LEAVING)) return;
+  const announcedMs = (await store.head(RESERVED_MARKER))?.modifiedMs ?? 0;
+  if (Date.now() - announcedMs > ABANDONED_AFTER_MS) return;
+  throw new LanceError('Unavailable', `The job that declared ${store.uri} has failed and is deregistering it.`);
+}
+
+async function readMarker(store: Store): Promise<string> {
+  return new TextDecoder().decode(await store.get(RESERVED_MARKER));
+}
+
+async function holdsFiles(store: Store): Promise<boolean> {
+  for await (const { path } of store.walk('')) if (path !== RESERVED_MARKER) return true;
+  return false;
 }

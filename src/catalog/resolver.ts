@@ -11,7 +11,7 @@ import { Secrets } from '../storage/secrets.js';
 import { collect, type Store } from '../storage/store.js';
 import { fixedOptions, Stores } from '../storage/stores.js';
 import { DEREGISTERED_MARKER, type Catalog, type Description } from './catalog.js';
-import { describeOrDeclare, undeclare } from './declaration.js';
+import { assertNotLeaving, describeOrDeclare, undeclare } from './declaration.js';
 import { DirCatalog } from './dir.js';
 import { Lease } from './lease.js';
 import { RestCatalog } from './rest.js';
@@ -76,6 +76,13 @@ export class Resolver {
   /** Deregisters the table if this job declared it and it is still empty. Call it after the staging is removed. */
   async undeclare(ref: TableRef, jobId: string): Promise<void> {
     if ('catalog' in ref) await undeclare(this.#catalog(ref.catalog), ref.id, jobId, this.#opener(ref));
+  }
+
+  /** Throws unless `undeclare` has left the table alone and will go on doing so. Call it once something is staged. */
+  async assertDeclared(ref: TableRef, { store }: Table): Promise<void> {
+    if ('uri' in ref) return;
+    await retrying(() => assertNotLeaving(store));
+    await this.#describe(ref, { pinnedUri: store.uri });
   }
 
   /** Every table below a folder or a namespace, in a stable order. */

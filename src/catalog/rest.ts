@@ -100,7 +100,15 @@ function managedVersions(client: RestClient, id: string[], store: Store): Manage
   const location = parseLocation(store.uri);
   /** Catalogs name a manifest by its path in the bucket or file system, with no leading slash. */
   const root = location.provider === 'local' ? location.uri.slice(1) : location.key;
-  const inTable = (path: string): string => `_versions/${posix.basename(path)}`;
+
+  /** A catalog may only record the staged name. As in Lance, whoever meets one gives the manifest its final name. */
+  async function finalPath(recorded: string): Promise<string> {
+    const path = `_versions/${posix.basename(recorded)}`;
+    const final = path.replace(/(?<=\.manifest)-.*/, '');
+    const unnamed = final !== path && !(await store.head(final)) && (await store.get(path));
+    if (unnamed) await store.putIfAbsent(final, unnamed);
+    return final;
+  }
 
   return {
     async latest() {
@@ -110,7 +118,7 @@ function managedVersions(client: RestClient, id: string[], store: Store): Manage
         client.call({ of: 'table', id, action: 'version/list', query, reply }, ['noTable']),
       );
       const latest = page?.versions[0];
-      return latest && { version: latest.version, path: inTable(latest.manifest_path) };
+      return latest && { version: latest.version, path: await finalPath(latest.manifest_path) };
     },
 
     /** One attempt: a second could not tell its own version from a rival's, and would delete the staged manifest. */
@@ -128,9 +136,7 @@ function managedVersions(client: RestClient, id: string[], store: Store): Manage
         'exists',
         'conflict',
       ]);
-      if (!created) await store.delete([staged]);
-      // A catalog may only record the staged name. Readers without the catalog need the final one.
-      else if (inTable(created.version?.manifest_path ?? staged) !== path) await store.putIfAbsent(path, manifest);
+      await (created ? finalPath(created.version?.manifest_path ?? staged) : store.delete([staged]));
       return created !== undefined;
     },
   };

@@ -200,6 +200,21 @@ describe('rest', () => {
     await expect(resolver.table(table)).rejects.toMatchObject(failure('TableNotFound'));
   });
 
+  test('a rival that stages while a job deregisters is stopped before it commits', async () => {
+    const [resolver, table] = [worker(rest()), ref(uniqueName(), 't')];
+    await (await native(served)).createNamespace(table.id.slice(0, 1));
+    const rival = await resolver.table(table, { declareFor: 'failing' });
+    let meanwhile: unknown;
+    proxy.inject(/deregister\?/, async (request, forward) => {
+      await rival.store.put('_staging/rival/plan', Uint8Array.of(1));
+      meanwhile = await resolver.assertDeclared(table, rival).catch((error) => error);
+      return forward(request);
+    });
+    await resolver.undeclare(table, 'failing');
+    expect(meanwhile).toMatchObject(failure('Unavailable', /deregistering/));
+    await expect(resolver.assertDeclared(table, rival)).rejects.toMatchObject(failure('JobLost'));
+  });
+
   test('a declaration at a refused location is taken back', async () => {
     proxy.inject(
       /declare\?/,
