@@ -16,7 +16,8 @@ import { show } from './scalars.js';
 import type { SourceSchema } from './schema.js';
 import { Shape } from './shapes.js';
 import { splitSize, toSplits, type Planned, type SourceSplit } from './splits.js';
-import { childrenOf, extensionOf, fieldFromArrow, invalid } from './types.js';
+import { planTable, readTablePart } from './table-source.js';
+import { childrenOf, extensionOf, fieldFromArrow, invalid, plainField } from './types.js';
 
 export { schemaFor, schemaFromIpc, type SourceSchema } from './schema.js';
 export type { SourceSplit } from './splits.js';
@@ -36,7 +37,7 @@ export async function planSources(
   for (const source of sources) {
     if ('uri' in source) plans.push(await planFiles(source.uri, splitSize(sizing), resolver));
     else if ('rows' in source) plans.push(planInline(source.rows));
-    else throw invalid('Table sources are not available yet.');
+    else plans.push(await planTable(source, resolver));
   }
   const columns = plans.flatMap((plan) => plan.columns);
   const pieces = plans.flatMap((plan) => plan.pieces);
@@ -50,10 +51,11 @@ export function readSplit(
   sizing: FragmentSizing,
   resolver: Resolver,
 ): AsyncIterable<Uint8Array> {
-  const needs = { decimals: schema.fields.map(fieldFromArrow).some(keepsDigits) };
+  const needs = { decimals: schema.fields.map(fieldFromArrow).map(plainField).some(keepsDigits) };
   async function* chunks(): AsyncGenerator<Chunk> {
     for (const { part, skip, rows } of split.slices) {
       if ('inline' in part) yield { rows: part.inline, where: rowNamer(INLINE, skip) };
+      else if ('table' in part) yield* readTablePart(part, skip, rows, resolver);
       else yield* readFilePart(part, skip, rows, needs, resolver);
     }
   }

@@ -61,17 +61,29 @@ const LONG_INTEGER = /[:,[]\s*-?\d{16}/;
 const LONG_NUMBER = /[:,[]\s*-?[\d.]{16}/;
 
 const isLong = (text: string) => text.length > 15;
+const showsType = (text: string) => isLong(text) || /\.0+$/.test(text);
 
 /** Whoever wrote `1.0` means a float. */
 function parseForTypes(line: string): unknown {
-  return /\.0+\s*[,}\]]/.test(line) || LONG_INTEGER.test(line)
-    ? parseExactly(line, (text) => isLong(text) || text.endsWith('0'))
-    : JSON.parse(line);
+  return /\.0+\s*[,}\]]/.test(line) || LONG_INTEGER.test(line) ? parseExactly(line, showsType) : JSON.parse(line);
 }
+
+/** Python's `json` writes `NaN` and `Infinity`, which JSON lacks. They pass the parser as numbers that nobody writes. */
+function parseOrAsPython(line: string, parseLine: (line: string) => unknown): unknown {
+  try {
+    return parseLine(line);
+  } catch (error) {
+    const marked = line.replace(/"(?:[^"\\]+|\\.)*"?|NaN|Infinity/g, (token) => STAND_INS[token] ?? token);
+    if (marked === line) throw error;
+    return parseExactly(marked, showsType);
+  }
+}
+
+const STAND_INS: Record<string, string> = { NaN: '0e99999', Infinity: '1e99999' };
 
 function parseExactly(line: string, keepDigits: (text: string) => boolean): unknown {
   return parse(line, null, {
-    parseNumber: (text) => (keepDigits(text) ? new Digits(text) : Number(text)),
+    parseNumber: (text) => (text === STAND_INS.NaN ? NaN : keepDigits(text) ? new Digits(text) : Number(text)),
     onDuplicateKey: ({ newValue }) => newValue,
   });
 }
@@ -107,7 +119,7 @@ async function* readLines(
       if (line === '') continue;
       try {
         if (!wellEncoded && !isUtf8(bytes.subarray(start, end))) throw new Error('it is not UTF-8');
-        const row = parseLine(line);
+        const row = parseOrAsPython(line, parseLine);
         if (!isRecord(row)) throw new Error(`${show(row)} is not an object`);
         if (line.length > 2 * MAX_DEPTH && isTooDeep(row, MAX_DEPTH)) throw new Error('it is nested too deeply');
         rows.push(row);

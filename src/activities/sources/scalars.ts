@@ -138,14 +138,14 @@ function toDouble(value: unknown, roundFractions: boolean, roundIntegers: boolea
   const text = value instanceof Digits ? value.text : String(value);
   const number = Number(text);
   if (!Number.isFinite(number)) throw new Misfit(OUT_OF_RANGE);
-  if (/[.e]/i.test(text) ? roundFractions : roundIntegers) return number;
+  if (/\.\d*[1-9]|e/i.test(text) ? roundFractions : roundIntegers) return number;
   const [wanted, scale] = parseDecimal(text);
   const [shortest, shortestScale] = parseDecimal(String(number));
   const most = Math.max(scale, shortestScale);
   const readsTheSame = wanted * 10n ** BigInt(most - scale) === shortest * 10n ** BigInt(most - shortestScale);
-  const exact = scale === 0 && BigInt(number) === wanted;
+  const exact = Number.isInteger(number) && scale >= 0 && BigInt(number) * 10n ** BigInt(scale) === wanted;
   if (exact || (readsTheSame && value instanceof Digits)) return number;
-  throw new Misfit(`it would become ${scale === 0 ? BigInt(number) : number}`);
+  throw new Misfit(`it would become ${Number.isInteger(number) ? BigInt(number) : number}`);
 }
 
 /** The value times ten to the `scale`. */

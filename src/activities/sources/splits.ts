@@ -3,6 +3,7 @@ import type { FragmentSizing } from '../../contract/write.js';
 import type { FilePart } from './file-source.js';
 import type { Stretch } from './format.js';
 import type { SourceSchema } from './schema.js';
+import type { TablePart } from './table-source.js';
 
 /** One task's work. It is plain JSON without credentials; `rows` and `bytes` may be estimates. */
 export interface SourceSplit {
@@ -12,7 +13,7 @@ export interface SourceSplit {
   slices: { part: Part; skip: number; rows: number }[];
 }
 
-export type Part = FilePart | { inline: readonly unknown[] };
+export type Part = FilePart | TablePart | { inline: readonly unknown[] };
 
 /** The smallest thing that can be read without reading its neighbours. */
 export interface Piece extends Omit<Stretch<unknown>, 'at'> {

@@ -36,6 +36,8 @@ const FAMILIES: [Family, ...number[]][] = [
 ];
 const FAMILY_OF_ID = new Map(FAMILIES.flatMap(([family, ...ids]) => ids.map((id) => [id, family] as const)));
 
+const EXTENSION = 'ARROW:extension:name';
+
 export function familyOf(type: DataType): Family {
   return FAMILY_OF_ID.get(type.typeId) ?? 'unstorable';
 }
@@ -54,7 +56,7 @@ export function withChildren(type: DataType, children: Field[]): DataType {
 }
 
 export function extensionOf(field: Field): string | undefined {
-  return field.metadata?.get('ARROW:extension:name');
+  return field.metadata?.get(EXTENSION);
 }
 
 /** A struct column that also takes plain bytes, as its `data`. */
@@ -64,6 +66,11 @@ export function isBlob(field: Field): boolean {
 
 /** The same values without an encoding that only matters in memory. */
 export function plainField(field: Field): Field {
+  // Lance stores JSON in a binary form of its own, and converts only text that is marked as JSON.
+  if (extensionOf(field) === 'lance.json') {
+    return { ...field, type: f.utf8(), metadata: new Map([...field.metadata, [EXTENSION, 'arrow.json']]) };
+  }
+
   const plain = (type: DataType): DataType => {
     switch (type.typeId) {
       case Type.Dictionary:
