@@ -1,5 +1,5 @@
 import { LanceError } from '../contract/failures.js';
-import { pruneEmptyFolders } from '../storage/local.js';
+import { pruneEmptyFolders } from '../storage/local-folders.js';
 import { retrying } from '../storage/retry.js';
 import type { Store } from '../storage/store.js';
 import { DEREGISTERED_MARKER, RESERVED_MARKER, type Catalog, type Description } from './catalog.js';

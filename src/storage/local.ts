@@ -146,14 +146,6 @@ export class LocalStore implements Store {
   }
 }
 
-/** Removes a folder that holds only folders. It cannot remove a file, whatever is written meanwhile. */
-export async function pruneEmptyFolders(path: string): Promise<void> {
-  const entries = (await unlessMissing(fs.readdir(path, { withFileTypes: true }))) ?? [];
-  if (!entries.every((entry) => entry.isDirectory())) return;
-  for (const { name } of entries) await pruneEmptyFolders(join(path, name));
-  await fs.rmdir(path).catch(() => undefined);
-}
-
 async function readRange(file: string, { offset, length }: ByteRange): Promise<Uint8Array> {
   const handle = await fs.open(file);
   try {

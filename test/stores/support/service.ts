@@ -19,7 +19,10 @@ export const OFFLINE_ENV = {
   GCE_METADATA_HOST: '127.0.0.1:1',
   GCE_METADATA_IP: '127.0.0.1:1',
   METADATA_SERVER_DETECTION: 'none',
+  AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true',
 };
+
+Object.assign(process.env, OFFLINE_ENV);
 
 export interface Service {
   url: string;
@@ -45,7 +48,7 @@ interface Launch {
 export async function startService({ command, env, readyPath = '/' }: Launch): Promise<Service> {
   const [port, folder] = await Promise.all([freePort(), mkdtemp(join(tmpdir(), 'lance-service-'))]);
   const [program, ...args] = command(port, folder);
-  const child = spawn(program!, args, { cwd: folder, env: { ...process.env, ...OFFLINE_ENV, ...env } });
+  const child = spawn(program!, args, { cwd: folder, env: { ...process.env, ...env } });
   let output = '';
   for (const stream of [child.stdout, child.stderr])
     stream.on('data', (data) => (output = (output + data).slice(-4000)));
