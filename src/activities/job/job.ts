@@ -89,6 +89,8 @@ export class Job<Input extends JobOptions = JobOptions> {
 
   async assertAlive(): Promise<void> {
     if (!(await this.table.store.head(this.staging.job))) throw jobLost(this.ref, this.table.store.local);
+    // The table may be another job's declaration, which that job takes back if it fails.
+    if (this.record.versionBefore === 0) await this.resolver.assertDeclared(this.ref.table, this.table);
   }
 }
 
