@@ -4,15 +4,9 @@ import type { Snapshot } from './snapshot.js';
 
 const NO_PARENT = -1;
 
-/** The names from the top-level column down to the field. */
-export function fieldPath(snapshot: Snapshot, fieldId: number): string[] {
-  const path: string[] = [];
-  for (let field = snapshot.field(fieldId); field; field = snapshot.field(field.parentId)) {
-    if (path.unshift(field.name) > snapshot.manifest.fields.length) {
-      throw new LanceError('DamagedTable', `Field ${fieldId} of the schema is its own ancestor.`);
-    }
-  }
-  return path;
+/** The id of the top-level column that holds the field. */
+export function columnOf(snapshot: Snapshot, fieldId: number): number {
+  return lineage(snapshot, fieldId)[0]!.id;
 }
 
 /** The field as LanceDB's calls name it. */
@@ -42,6 +36,13 @@ export function withDescendants(snapshot: Snapshot, fieldIds: readonly number[])
   return [...ids];
 }
 
+/** The lowest id that neither the schema nor a data file uses. Files keep the ids of dropped columns. */
+export function nextFieldId({ manifest, fragments }: Snapshot): number {
+  let highest = manifest.fields.reduce((most, { id }) => Math.max(most, id), -1);
+  for (const { files } of fragments) for (const { fieldIds } of files) highest = Math.max(highest, ...fieldIds);
+  return highest + 1;
+}
+
 export function hasBlobSidecars(snapshot: Snapshot): boolean {
   return snapshot.manifest.fields.some(({ metadata }) =>
     Buffer.from(metadata['ARROW:extension:name'] ?? []).includes('lance.blob'),
@@ -67,4 +68,19 @@ export function filesStillFit(written: Snapshot, latest: Snapshot): boolean {
       !written.field(id) && (parentId === NO_PARENT ? !nullable : written.field(parentId)),
   );
   return kept && !gainedRequired && written.manifest.dataFormat?.version === latest.manifest.dataFormat?.version;
+}
+
+function fieldPath(snapshot: Snapshot, fieldId: number): string[] {
+  return lineage(snapshot, fieldId).map(({ name }) => name);
+}
+
+/** From the top-level column down to the field. */
+function lineage(snapshot: Snapshot, fieldId: number): Field[] {
+  const fields: Field[] = [];
+  for (let field = snapshot.field(fieldId); field; field = snapshot.field(field.parentId)) {
+    if (fields.unshift(field) > snapshot.manifest.fields.length) {
+      throw new LanceError('DamagedTable', `Field ${fieldId} of the schema is its own ancestor.`);
+    }
+  }
+  return fields;
 }

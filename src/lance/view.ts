@@ -67,6 +67,10 @@ export async function writeView<T>(spec: ViewSpec, folder: string, work: (view: 
   return use(parent, spec.table.store, (database, options) => database.openTable(NAME, [], options), work);
 }
 
+export function shownFragments(spec: ViewSpec): Fragment[] {
+  return [spec, ...(spec.guests ?? [])].flatMap((part) => part.fragments ?? []);
+}
+
 /** Where the files of the view in `folder` lie, relative to the table. */
 export function viewRoot(folder: string): string {
   return `${folder}/${NAME}.lance`;

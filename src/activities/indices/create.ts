@@ -16,7 +16,8 @@ import { describeRequested, differenceFrom } from './definition.js';
 import { stillMatches, type BuiltSegment, type Recipe } from './segment.js';
 import { planSwap, swapChange, type Swap } from './swap.js';
 import { recipeLike, runSegmentTask, segmentRuns, segmentTask, trainingTask, type SegmentTask } from './tasks.js';
-import { isVectorType, rowsToTrain, tooFewRows } from './vector.js';
+import { isVectorType } from './settings.js';
+import { rowsToTrain, tooFewRows } from './vector.js';
 
 type Input = z.output<typeof createIndexInput>;
 

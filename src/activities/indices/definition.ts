@@ -7,8 +7,8 @@ import type { Index } from '../../lance/indices.js';
 import { columnName } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { readView, type View } from '../../lance/view.js';
-import { createIndex } from './segment.js';
-import { readPartitions, vectorSettings, type Settings } from './vector.js';
+import { readPartitions, vectorSettings } from './vector.js';
+import { createIndex, type Settings } from './settings.js';
 
 /** Keys of LanceDB's description that say how an index is stored, not what it answers. */
 const STORAGE_DETAILS = /version|memory|worker/;

@@ -6,7 +6,8 @@ import type { Job } from '../job/job.js';
 import { sum, type Task, type TaskContext } from '../job/operation.js';
 import { fragmentTask, splitRuns } from '../job/runs.js';
 import { buildSegment, type BuiltSegment, type Recipe, type SegmentOrder } from './segment.js';
-import { partitionsFor, trainingSample, type Settings } from './vector.js';
+import { partitionsFor, trainingSample } from './vector.js';
+import type { Settings } from './settings.js';
 
 export interface SegmentTask extends Task, SegmentOrder {
   fragmentIds: number[];

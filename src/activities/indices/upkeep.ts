@@ -10,7 +10,8 @@ import { byId, smallestTier } from '../job/runs.js';
 import type { Recipe } from './segment.js';
 import { planSwap, type Swap } from './swap.js';
 import { recipeLike, segmentRuns } from './tasks.js';
-import { partitionsFor, readPartitions, rowsToTrain, vectorSettings, type Settings } from './vector.js';
+import { partitionsFor, readPartitions, rowsToTrain, vectorSettings } from './vector.js';
+import type { Settings } from './settings.js';
 
 /** Every query that loads an index also loads the reuse index, so it is drained beyond either of these. */
 const COSTLY_REUSE = { steps: 8, rows: 8_000_000 };

@@ -11,11 +11,7 @@ import { segmentFolder } from '../../lance/format/paths.js';
 import { kindOf, vectorDetails } from '../../lance/indices.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { sum } from '../job/operation.js';
-
-export interface Settings {
-  type: IndexType;
-  options: IndexOptions;
-}
+import type { Settings } from './settings.js';
 
 const METRICS = ['l2', 'cosine', 'dot', 'hamming'] as const;
 /** Lance's own defaults. */
@@ -24,10 +20,6 @@ const MOST_PARTITIONS = 4096;
 /** A sample is spread over at most this many fragments, in blocks of rows. */
 const SAMPLE_FRAGMENTS = 128;
 const SAMPLE_BLOCK = 16;
-
-export function isVectorType(type: string): boolean {
-  return type.startsWith('ivf_');
-}
 
 /** The settings that a vector segment was built with, apart from its partitions. */
 export function vectorSettings(segment: Segment): Settings {

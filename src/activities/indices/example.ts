@@ -1,0 +1,119 @@
+// LanceDB cannot be given a segment's settings or model, but its `optimize()` builds a new segment after the example of
+// one that a view lists. This arranges the view so that the call does that and nothing else.
+import { randomBytes } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import { addArrowFile } from '../../lance/engine.js';
+import { encodeBitmap } from '../../lance/format/bitmap.js';
+import { FieldSchema, SegmentSchema, type Segment } from '../../lance/format/lance_pb.js';
+import { newSegmentUuid } from '../../lance/format/paths.js';
+import { kindOf } from '../../lance/indices.js';
+import { columnOf, nextFieldId, withDescendants } from '../../lance/schema.js';
+import { FLAGS, type Snapshot } from '../../lance/snapshot.js';
+import { inTemporaryFolder, scratchTable, shownFragments, type ViewSpec } from '../../lance/view.js';
+import { createIndex } from './settings.js';
+import { vectorSettings } from './vector.js';
+
+/** @param example `root` is where the segment's files lie. */
+export function withExample<T>(
+  spec: ViewSpec,
+  { root, segment }: { root: string; segment: Segment },
+  work: (spec: ViewSpec) => Promise<T>,
+): Promise<T> {
+  const kind = kindOf(segment)!;
+  const shown = withoutCompaction(kind.holdsRowIds ? spec : withoutStableRowIds(spec), segment.fieldIds[0]!);
+  const listing = (coverage: number[]) => ({ root, segments: [{ ...segment, coverage: encodeBitmap(coverage) }] });
+  const guests = shown.guests ?? [];
+  if (kind.vector) {
+    return withDecoy(spec.snapshot, segment, (decoy) => work({ ...shown, guests: [...guests, decoy, listing([])] }));
+  }
+  // A scalar example that covers only a fragment which is gone gives a clean segment. No compaction reaches this id.
+  const gone = Math.max(spec.snapshot.nextFragmentId, shownFragments(spec).at(-1)?.id ?? 0) + 2 ** 20;
+  return work({ ...shown, guests: [...guests, listing([gone])] });
+}
+
+/** An index of row addresses is the same with and without stable row ids. */
+function withoutStableRowIds(spec: ViewSpec): ViewSpec {
+  const { snapshot, guests } = spec;
+  if (!snapshot.stableRowIds) return spec;
+  const { readerFlags, writerFlags } = snapshot.manifest;
+  const manifest = { readerFlags: readerFlags & ~FLAGS.stableRowIds, writerFlags: writerFlags & ~FLAGS.stableRowIds };
+  const strip = <Part extends Pick<ViewSpec, 'fragments'>>(part: Part): Part => ({
+    ...part,
+    fragments: part.fragments?.map((each) => ({
+      ...each,
+      rowIds: undefined,
+      createdAt: undefined,
+      updatedAt: undefined,
+    })),
+  });
+  return { ...strip(spec), guests: guests?.map(strip), snapshot: snapshot.with({ manifest }) };
+}
+
+/**
+ * `optimize()` compacts first. A placeholder index without files, which never reaches a real table, holds that back.
+ * With row addresses, Lance leaves alone what an index of an unknown type covers. With stable row ids it only keeps
+ * neighbours apart whose coverage differs, and still rewrites a fragment with many deletions; so the view has no other
+ * column.
+ */
+function withoutCompaction(spec: ViewSpec, fieldId: number): ViewSpec {
+  const { snapshot } = spec;
+  const ids = shownFragments(spec).map(({ id }) => id);
+  // On a vector column Lance would try to open the placeholder, so it gets a column of nulls to itself.
+  const id = nextFieldId(snapshot);
+  const nulls = create(FieldSchema, {
+    id,
+    parentId: -1,
+    name: '__no_compaction',
+    logicalType: 'int32',
+    nullable: true,
+  });
+  const placeholder = create(SegmentSchema, {
+    uuid: newSegmentUuid(),
+    name: nulls.name,
+    fieldIds: [nulls.id],
+    coverage: encodeBitmap(snapshot.stableRowIds ? ids.filter((_, at) => at % 2 === 0) : ids),
+    details: { typeUrl: snapshot.stableRowIds ? '/lance.table.BTreeIndexDetails' : '/temporal-lance.Placeholder' },
+  });
+  const kept = withDescendants(snapshot, [columnOf(snapshot, fieldId)]);
+  const fields = [...snapshot.manifest.fields.filter(({ id }) => kept.includes(id)), nulls];
+  return { ...spec, snapshot: snapshot.with({ manifest: { fields } }), segments: [placeholder] };
+}
+
+/**
+ * Given one vector segment, Lance may merge into it and move its centroids. Given two with different models, it always
+ * adds a segment on the last one's model. The decoy is the first of the two: a tiny index on random vectors.
+ */
+function withDecoy<T>(
+  snapshot: Snapshot,
+  example: Segment,
+  work: (decoy: { root: string; segments: Segment[] }) => Promise<T>,
+): Promise<T> {
+  return inTemporaryFolder(async (folder) => {
+    const arrow = await import('apache-arrow');
+    const { type, options } = vectorSettings(example);
+    const types = withDescendants(snapshot, example.fieldIds).map((id) => snapshot.field(id)?.logicalType);
+    const width = Number(/fixed_size_list:\S+:(\d+)/.exec(types.join(' '))?.[1]);
+    const length = 256;
+    const bytes = randomBytes(length * width);
+    const child =
+      options.distanceType === 'hamming'
+        ? arrow.makeData({ type: new arrow.Uint8(), data: bytes })
+        : arrow.makeData({ type: new arrow.Float32(), data: new Float32Array(bytes).map((value) => value + 1) });
+    const vectors = arrow.makeData({
+      type: new arrow.FixedSizeList(width, new arrow.Field('item', child.type, true)),
+      length,
+      child,
+    });
+    const rows = new arrow.Table({ vector: arrow.makeVector(vectors) });
+    const decoy = await scratchTable(folder, rows.schema, {}, async (view) => {
+      await addArrowFile(view.lance, arrow.tableToIPC(rows, 'file'));
+      await createIndex(view, 'vector', example.name, {
+        type,
+        options: { ...options, numPartitions: 1, maxIterations: 1 },
+      });
+      const segment = { ...(await view.latest()).segments[0]!, fieldIds: example.fieldIds, coverage: encodeBitmap([]) };
+      return { root: view.store.uri, segments: [segment] };
+    });
+    return work(decoy);
+  });
+}
