@@ -1,10 +1,13 @@
+import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { hostname } from 'node:os';
+import { hostname, tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { LRUCache } from 'lru-cache';
 import type { ResolvedConfig } from '../contract/config.js';
 import { LanceError, listSome } from '../contract/failures.js';
 import type { TableRef } from '../contract/values.js';
 import type { Table } from '../lance/table.js';
+import { LocalStore } from '../storage/local.js';
 import { parseLocation } from '../storage/location.js';
 import { retrying } from '../storage/retry.js';
 import { Secrets } from '../storage/secrets.js';
@@ -19,6 +22,8 @@ import { RestCatalog } from './rest.js';
 export interface ResolveOptions {
   /** Declare the table if its catalog lacks it, on behalf of this job. A retry recognises its own declaration. */
   declareFor?: string;
+  /** Give an empty stand-in, only to be read, for a table that its catalog lacks. A dry run declares nothing. */
+  mayBeMissing?: boolean;
   /** The `store.uri` that the job pinned. A table that now lies elsewhere fails the job. */
   pinnedUri?: string;
   /** Ask the catalog again instead of using what this worker has cached. Planning and committing do. */
@@ -55,7 +60,10 @@ export class Resolver {
     if (pinnedUri && !fresh && this.#configOf(ref.catalog).ownCredentials)
       return { store: this.#stores.open(pinnedUri) };
 
-    const lease = await this.#lease(ref, options);
+    const lease = await this.#lease(ref, options).catch((error: unknown) => {
+      if (!(options.mayBeMissing && error instanceof LanceError && error.type === 'TableNotFound')) throw error;
+    });
+    if (!lease) return { store: new LocalStore(join(tmpdir(), `undeclared-${randomUUID()}`)) };
     const store = this.#stores.open(lease.uri, lease);
     this.#leaseOf.set(store, lease);
     return { store, managedVersions: lease.description.versions?.(store) };

@@ -36,8 +36,8 @@ export class Jobs {
   /** Validates the input and pins the table. A retry finds the job that an earlier attempt recorded. */
   async start(request: JobRequest, workflow: JobRecord['workflow']): Promise<{ job: Job; latest: Snapshot }> {
     const { operation, input, target, creates } = this.#parse(request);
-    const declareFor = creates && !input.dryRun ? request.id : undefined;
-    const table = await openTable(this.resolver, target, { fresh: true, declareFor });
+    const ifMissing = input.dryRun ? { mayBeMissing: true } : { declareFor: request.id };
+    const table = await openTable(this.resolver, target, { fresh: true, ...(creates && ifMissing) });
     const [stored, earlier] = await Promise.all([
       readLatest(table),
       readJson<JobRecord>(table.store, new Staging(request.id).job),
