@@ -13,6 +13,16 @@ const TOKEN = /\s+|'(?:[^']|'')*'|`(?:[^`]|``)*`|"(?:[^"]|"")*"|(?:[benr]|u&)'|[
 /** Starts of strings with other rules for where they end. */
 const FOREIGN_QUOTE = /^(([benr]|u&)'|\$)$/i;
 
+const ZONED = String.raw`'\d{4}-\d\d-\d\d[T ][\d:.]+ ?(?:[a-z][\w/]*|[+-][\d:]+)'(?!')`;
+const TIMESTAMP = String.raw`timestamp(?:\s*\(\s*\d\s*\))?`;
+const ZONED_LITERALS = [
+  String.raw`${TIMESTAMP}\s*${ZONED}`,
+  String.raw`(?:try_)?cast\s*\(\s*${ZONED}\s*as\s+${TIMESTAMP}\s*\)`,
+  String.raw`${ZONED}\s*::\s*${TIMESTAMP}(?!\w)`,
+  String.raw`to_timestamp\s*\(\s*${ZONED}\s*\)`,
+];
+const ZONED_LITERAL_OR_TOKEN = new RegExp(`(${ZONED_LITERALS.join('|')})|${TOKEN.source}`, TOKEN.flags);
+
 /**
  * Throws `InvalidInput` unless `enclose(sql)` can only be read as one expression, with the same value in every task.
  * Lance ignores whatever follows a complete expression; inside parentheses that nothing closes early, it cannot.
@@ -51,12 +61,18 @@ export function checkExpression(sql: string, what: string): void {
 }
 
 /**
- * The only form in which a checked expression may reach Lance. Double quotes become backticks, since Lance itself
- * would take `"day"` for text.
+ * The only form in which a checked expression may reach Lance. It also mends two misreadings: Lance itself would take
+ * `"day"` for text, and would turn a timestamp with an offset into a UTC clock time and read that in the column's zone.
  */
 export function enclose(sql: string): string {
-  const unquote = (token: string) => token.slice(1, -1).replaceAll('""', '"');
-  return `(${sql.replace(TOKEN, (token) => (token.startsWith('"') ? quoteName(unquote(token)) : token))})`;
+  const mended = sql.replace(ZONED_LITERAL_OR_TOKEN, (match, literal: string | undefined) => {
+    if (match.startsWith('"')) return quoteName(match.slice(1, -1).replaceAll('""', '"'));
+    if (literal === undefined) return match;
+    const digits = /timestamp\s*\(\s*(\d)/i.exec(literal)?.[1] ?? (/^to_/i.test(literal) ? 9 : 6);
+    const unit = ['Second', 'Millisecond', 'Microsecond', 'Nanosecond'][Math.ceil(Number(digits) / 3)]!;
+    return `arrow_cast(${/'.*'/.exec(literal)![0]}, 'Timestamp(${unit}, Some("UTC"))')`;
+  });
+  return `(${mended})`;
 }
 
 export function quoteName(column: string): string {

@@ -45,7 +45,7 @@ export function rowNamer(source: string, before: number): Chunk['where'] {
   return (row) => `row ${before + row + 1} of ${source}`;
 }
 
-function isValid({ nullCount, length, validity }: Column, index: number): boolean {
+export function isValid({ nullCount, length, validity }: Column, index: number): boolean {
   return nullCount === 0 || (nullCount < length && bitAt(validity, index));
 }
 

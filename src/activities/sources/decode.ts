@@ -1,4 +1,5 @@
-import { tableFromIPC, type Table } from '@uwdata/flechette';
+import type * as lancedb from '@lancedb/lancedb';
+import { tableFromIPC, type Schema, type Table } from '@uwdata/flechette';
 import { rowNamer, type Column, type ColumnChunk } from './columns.js';
 
 /** Decodes Arrow IPC without copying it. */
@@ -14,6 +15,20 @@ export function* chunksOf(table: Table, source: string, firstRow: number): Gener
     yield { fields: table.schema.fields, columns, length, where: rowNamer(source, next) };
     next += length;
   }
+}
+
+// LanceDB's public calls decode with apache-arrow 18, which fails on large lists. Its native ones give Arrow IPC.
+
+export async function schemaOf(lance: lancedb.Table): Promise<Schema> {
+  return decodeIpc(await (lance as unknown as { inner: { schema(): Promise<Buffer> } }).inner.schema()).schema;
+}
+
+export async function runQuery(query: lancedb.Query | lancedb.TakeQuery): Promise<ColumnChunk[]> {
+  type Native = { nativeExecute(options: object): Promise<{ next(): Promise<Buffer | null> }> };
+  const batches = await (query as unknown as Native).nativeExecute({ maxBatchLength: 32_768 });
+  const chunks: ColumnChunk[] = [];
+  for (let batch; (batch = await batches.next());) chunks.push(...chunksOf(decodeIpc(aligned(batch)), '', 0));
+  return chunks;
 }
 
 /** Typed arrays can only be laid over aligned bytes. */

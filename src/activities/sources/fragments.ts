@@ -1,12 +1,12 @@
 /** Casts chunks of rows and packs them into one Arrow IPC file a fragment. */
 import { setImmediate } from 'node:timers/promises';
-import { tableToIPC, type Field, type Table } from '@uwdata/flechette';
+import { tableToIPC, Type, type Field, type Table } from '@uwdata/flechette';
 import type * as arrow from 'apache-arrow';
 import { MB } from '../../contract/values.js';
 import type { FragmentSizing } from '../../contract/write.js';
 import { buildRows, Rejected } from './build.js';
 import { castColumn, checkColumns } from './cast.js';
-import { sizeOf, type Chunk, type Column } from './columns.js';
+import { isValid, sizeOf, type Chunk, type Column } from './columns.js';
 import { fieldFromArrow, invalid, plainField } from './types.js';
 
 /** The most that is cast between two turns of the event loop, so that heartbeats flow. */
@@ -61,7 +61,8 @@ async function* castChunks(chunks: AsyncIterable<Chunk> | Iterable<Chunk>, field
   for await (const chunk of chunks) {
     const length = 'rows' in chunk ? chunk.rows.length : chunk.length;
     if (length === 0) continue;
-    const cast = caster(chunk, fields);
+    const convert = caster(chunk, fields);
+    const cast: Cast = (start, end) => withoutNaNVectors(convert(start, end), fields);
     // The size of JavaScript rows shows only once some are built.
     let step = 'rows' in chunk ? 64 : stepFor(chunk.columns, length);
     let start = 'rows' in chunk ? 0 : (chunk.start ?? 0);
@@ -83,6 +84,22 @@ function caster(chunk: Chunk, fields: Field[]): Cast {
   checkColumns(chunk.fields.map(plainField), fields, chunk.where(0));
   const columns = new Map(chunk.fields.map(({ name }, i) => [name, chunk.columns[i]]));
   return (start, end) => fields.map((field) => castColumn(columns.get(field.name), start, end, field, field.name));
+}
+
+/** LanceDB refuses these too, but names neither row nor column. */
+function withoutNaNVectors(columns: Column[], fields: Field[]): Column[] {
+  for (const [i, column] of columns.entries()) {
+    const { type, children } = column;
+    const values = type.typeId === Type.FixedSizeList && children![0]!.values;
+    if (!(values instanceof Float32Array || values instanceof Float64Array)) continue;
+    const stride = values.length / column.length;
+    for (let at = 0; at < values.length; at++) {
+      if (Number.isNaN(values[at]) && isValid(column, Math.floor(at / stride)) && isValid(children![0]!, at)) {
+        throw new Rejected(`column "${fields[i]!.name}" has a vector with NaN, which cannot be searched`);
+      }
+    }
+  }
+  return columns;
 }
 
 /** Halves a range that fails until the first bad row is alone. */

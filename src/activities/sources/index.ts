@@ -19,7 +19,7 @@ import { splitSize, toSplits, type Planned, type SourceSplit } from './splits.js
 import { planTable, readTablePart } from './table-source.js';
 import { childrenOf, extensionOf, fieldFromArrow, invalid, plainField } from './types.js';
 
-export { schemaFor, schemaFromIpc, type SourceSchema } from './schema.js';
+export { arrowSchemaOf, schemaFor, type SourceSchema } from './schema.js';
 export type { SourceSplit } from './splits.js';
 
 export type Rows = arrow.Table | arrow.RecordBatch | readonly Record<string, unknown>[];
@@ -71,7 +71,10 @@ export function columnsOf(rows: Rows): SourceSchema | undefined {
 /** As `readSplit`, for rows in memory. */
 export function encodeRows(rows: Rows, schema: arrow.Schema, sizing: FragmentSizing): AsyncIterable<Uint8Array> {
   function* chunks(): Generator<Chunk> {
-    if (!isArrow(rows)) return yield { rows, where: rowNamer(IN_MEMORY, 0) };
+    if (!isArrow(rows)) {
+      yield { rows, where: rowNamer(IN_MEMORY, 0) };
+      return;
+    }
     const fields = rows.schema.fields.map(fieldFromArrow);
     let first = 0;
     for (const { data, numRows } of 'batches' in rows ? rows.batches : [rows]) {

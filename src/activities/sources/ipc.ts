@@ -80,7 +80,10 @@ export const ipc: FileFormat<Batches> = {
 
   async *read(file, at, skip, rows) {
     const schema = await readSchema(file, at.schema);
-    if (at.ranged) return yield* readInWindows(file, at, decodeIpc(schema).schema.fields, skip, skip + rows);
+    if (at.ranged) {
+      yield* readInWindows(file, at, decodeIpc(schema).schema.fields, skip, skip + rows);
+      return;
+    }
     const messages = [...at.dictionaries, at].map(async ({ offset, length }) =>
       aligned(await file.read(offset, length)),
     );

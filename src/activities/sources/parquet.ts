@@ -12,7 +12,7 @@ import { LEAD_ROWS, listDepths, PageWalker } from './parquet-pages.js';
 import { fieldsOf, intOf, itemsOf, readStruct, TYPES, type Fields, type Value } from './thrift.js';
 
 /** A row group up to this size is fetched whole, a larger one in windows. */
-const WINDOW_BYTES = 16 * MB;
+const WINDOW_BYTES = 8 * MB;
 /** A footer may not tell how large repeated strings become, so the first rows are measured. */
 const FIRST_ROWS = 4096;
 /** Bytes of a value by physical type. Byte arrays count their offsets. */

@@ -155,7 +155,11 @@ function toScaled(value: unknown, scale: number): bigint {
     throw new Misfit('a float this large has lost digits; give an integer or its digits as text');
   }
   const [digits, digitsScale] = parseDecimal(
-    value instanceof Digits ? value.text : typeof value === 'object' ? '' : String(value as number),
+    value instanceof Digits
+      ? value.text
+      : typeof value === 'string' || typeof value === 'number' || typeof value === 'bigint'
+        ? String(value)
+        : '',
   );
   if (scale >= digitsScale) return digits * 10n ** BigInt(scale - digitsScale);
   const divisor = 10n ** BigInt(digitsScale - scale);

@@ -1,8 +1,10 @@
 /** Decides the schema that a write uses. */
+import type * as lancedb from '@lancedb/lancedb';
 import * as f from '@uwdata/flechette';
 import { Type, type DataType, type Field } from '@uwdata/flechette';
 import * as arrow from 'apache-arrow';
 import { checkCast, checkColumns, checkNames } from './cast.js';
+import { schemaOf } from './decode.js';
 import { encodeIpc } from './fragments.js';
 import { tickOf } from './scalars.js';
 import type { Shape } from './shapes.js';
@@ -40,10 +42,14 @@ export function schemaFor(columns: SourceSchema, { existing, keepAllExisting }: 
   return schema;
 }
 
-/** The schema of Arrow IPC data, with the types that apache-arrow 18 lacks replaced by ones that LanceDB casts from. */
-export function schemaFromIpc(ipc: Uint8Array): arrow.Schema {
-  const { fields, metadata } = f.tableFromIPC(ipc).schema;
-  return toArrowSchema(fields.map(plainField), metadata);
+/** As `lance.schema()`, which throws on a large list. That becomes a list, from which LanceDB's `add` casts. */
+export async function arrowSchemaOf(lance: lancedb.Table): Promise<arrow.Schema> {
+  const narrow = ({ type, ...field }: Field): Field => {
+    const children = childrenOf(type).map(narrow);
+    return { ...field, type: type.typeId === Type.LargeList ? f.list(children[0]!) : withChildren(type, children) };
+  };
+  const { fields, metadata } = await schemaOf(lance);
+  return toArrowSchema(fields.map(narrow), metadata);
 }
 
 function newSchema(columns: SourceSchema, existing: arrow.Schema | undefined): arrow.Schema {

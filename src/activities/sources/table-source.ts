@@ -1,7 +1,6 @@
 /** `{ table }` sources: runs of fragments of one version, read through views. */
 import { createHash } from 'node:crypto';
 import type * as lancedb from '@lancedb/lancedb';
-import type * as f from '@uwdata/flechette';
 import type { Resolver } from '../../catalog/resolver.js';
 import { LanceError, listSome } from '../../contract/failures.js';
 import { MB, type TableRef } from '../../contract/values.js';
@@ -15,12 +14,12 @@ import { readView } from '../../lance/view.js';
 import { openTable } from '../job/jobs.js';
 import { blobPaths, withBlobs } from './blobs.js';
 import { sizeOf, type ColumnChunk } from './columns.js';
-import { chunksOf, decodeIpc, aligned } from './decode.js';
+import { runQuery, schemaOf } from './decode.js';
 import type { Piece, Planned } from './splits.js';
 import { invalid } from './types.js';
 
 /** Lance reads far ahead of a scan, so a task asks for this much at a time. */
-const WINDOW_BYTES = 16 * MB;
+const WINDOW_BYTES = 8 * MB;
 const WINDOW_ROWS = 262_144;
 /** Small fragments share a view up to this size. */
 const RUN_BYTES = 8 * MB;
@@ -119,7 +118,7 @@ export async function* readTablePart(
             .limit(end - start);
       return {
         blobs,
-        chunks: await run(blobs.length > 0 ? query.select(part.columns).withRowId() : query.select(part.columns)),
+        chunks: await runQuery(blobs.length > 0 ? query.select(part.columns).withRowId() : query.select(part.columns)),
       };
     });
     if (chunks.reduce((sum, { length }) => sum + length, 0) !== end - start) {
@@ -147,7 +146,7 @@ function withInlineBlobs(snapshot: Snapshot): Snapshot {
 }
 
 async function matchingIds(lance: lancedb.Table, filter: string): Promise<BigUint64Array> {
-  const chunks = await run(lance.query().where(enclose(filter)).select([]).withRowId());
+  const chunks = await runQuery(lance.query().where(enclose(filter)).select([]).withRowId());
   const ids = new BigUint64Array(chunks.reduce((sum, { length }) => sum + length, 0));
   let filled = 0;
   for (const { columns, length } of chunks) {
@@ -155,20 +154,6 @@ async function matchingIds(lance: lancedb.Table, filter: string): Promise<BigUin
     filled += length;
   }
   return ids;
-}
-
-// LanceDB's public calls decode with apache-arrow 18, which fails on large lists. Its native ones give Arrow IPC.
-
-async function schemaOf(lance: lancedb.Table): Promise<f.Schema> {
-  return decodeIpc(await (lance as unknown as { inner: { schema(): Promise<Buffer> } }).inner.schema()).schema;
-}
-
-async function run(query: lancedb.Query | lancedb.TakeQuery): Promise<ColumnChunk[]> {
-  type Native = { nativeExecute(options: object): Promise<{ next(): Promise<Buffer | null> }> };
-  const batches = await (query as unknown as Native).nativeExecute({ maxBatchLength: 32_768 });
-  const chunks: ColumnChunk[] = [];
-  for (let batch; (batch = await batches.next());) chunks.push(...chunksOf(decodeIpc(aligned(batch)), '', 0));
-  return chunks;
 }
 
 function digestOf({ bytes }: StoredVersion): string {

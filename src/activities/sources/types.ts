@@ -95,8 +95,8 @@ export function plainField(field: Field): Field {
 }
 
 /** Reads the field by its shape: users, LanceDB and this package may each have their own copy of apache-arrow. */
-export function fieldFromArrow({ name, type, nullable, metadata }: arrow.Field<arrow.DataType>): Field {
-  return f.field(name, typeFromArrow(type), nullable, metadata);
+export function fieldFromArrow({ name, type, nullable, metadata }: arrow.Field): Field {
+  return f.field(name, typeFromArrow(type as arrow.DataType), nullable, metadata);
 }
 
 export function typeFromArrow(source: arrow.DataType): DataType {
