@@ -17,8 +17,8 @@ if (status !== 0) {
   fs.rmSync(BUNDLE, { force: true });
   process.exit(1);
 }
-if (fs.existsSync(dist('cli/main.js'))) fs.chmodSync(dist('cli/main.js'), 0o755);
-if (fs.existsSync(dist('workflows/index.js')) && bundleIsStale()) await bundle();
+fs.chmodSync(dist('cli/main.js'), 0o755);
+if (bundleIsStale()) await bundle();
 
 function bundleIsStale() {
   const inputs = ['workflows', 'contract'].flatMap((folder) =>

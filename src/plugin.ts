@@ -1,5 +1,4 @@
 import { readFileSync } from 'node:fs';
-import { extname } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { SimplePlugin } from '@temporalio/plugin';
 import type { BundleOptions, ReplayWorkerOptions, Worker, WorkerOptions } from '@temporalio/worker';
@@ -9,7 +8,7 @@ import { lanceConfig, type LanceConfig, type ResolvedConfig } from './contract/c
 import { parseInput } from './contract/values.js';
 import { VERSION } from './version.js';
 
-const WORKFLOWS_PATH = fileURLToPath(new URL(`workflows/index${extname(import.meta.url)}`, import.meta.url));
+const WORKFLOWS_PATH = fileURLToPath(new URL('workflows/index.js', import.meta.url));
 
 export interface LancePluginOptions {
   /**

@@ -57,11 +57,11 @@ async function dev(flags: DevFlags): Promise<void> {
 
 async function serve(settings: Settings, flags: ServeFlags, server?: Server): Promise<void> {
   const stopping = interruption('Stopping once the running tasks have finished or given way.');
-  const { createWorker } = await import('./worker.js');
+  const { createWorker, tasksAtOnce } = await import('./worker.js');
   const worker = await createWorker(settings, flags);
   await worker.runUntil(() => {
     const { taskQueue, namespace } = settings;
-    const [address, tasks] = [addressOf(settings), worker.options.maxConcurrentActivityTaskExecutions ?? 0];
+    const [address, tasks] = [addressOf(settings), tasksAtOnce(settings, flags)];
     const metricsUrl = flags.metrics && `http://${flags.metrics}/metrics`;
     const lines = [`Worker ready on task queue "${taskQueue}" at ${address}, ${count(tasks, 'task')} at once.`];
     if (metricsUrl) lines.push(`Metrics: ${metricsUrl}`);

@@ -24,7 +24,7 @@ export interface WorkerFlags {
 /** Call once in a process. The caller handles signals. */
 export async function createWorker(settings: Settings, flags: WorkerFlags = {}): Promise<Worker> {
   const { metrics, logLevel = 'WARN' } = flags;
-  const tasks = flags.tasks ?? settings.config.maxConcurrentTasks ?? tasksForMachine();
+  const tasks = tasksAtOnce(settings, flags);
   Runtime.install({
     logger: new DefaultLogger(logLevel),
     shutdownSignals: [],
@@ -55,9 +55,13 @@ export async function createWorker(settings: Settings, flags: WorkerFlags = {}):
   });
 }
 
+export function tasksAtOnce(settings: Settings, flags: WorkerFlags): number {
+  return flags.tasks ?? settings.config.maxConcurrentTasks ?? tasksForMachine();
+}
+
 /** The bundle that the build made, if it fits the installed SDK. Without it, the plugin has the worker bundle anew. */
-export async function prebuiltWorkflows(): Promise<Pick<WorkerOptions, 'workflowBundle'>> {
+async function prebuiltWorkflows(): Promise<Pick<WorkerOptions, 'workflowBundle'>> {
   const { version } = createRequire(import.meta.url)('@temporalio/worker/package.json') as { version: string };
-  const code = await readFile(new URL('../../dist/workflow-bundle.js', import.meta.url), 'utf8').catch(() => '');
+  const code = await readFile(new URL('../workflow-bundle.js', import.meta.url), 'utf8').catch(() => '');
   return code.slice(0, 200).includes(JSON.stringify(version)) ? { workflowBundle: { code } } : {};
 }
