@@ -5,18 +5,12 @@ import type { Description } from './catalog.js';
 
 /** Keeps a catalog that vends nearly expired credentials from being asked on every request. */
 const SHORTEST_USE_MS = 1000;
-/** This many sets of credentials, each refused while new, mean a lack of rights rather than expiry. */
-const MOST_REJECTIONS = 3;
-const NEW_FOR_MS = 60_000;
 
 /** A table's description as a worker holds it, renewed by one call at a time. */
 export class Lease implements Vendor {
   #description!: Description;
-  #fetchedAt = 0;
   #renewAt = 0;
   #expiresAt = 0;
-  #rejections = 0;
-  #refused = false;
   #renewal: Promise<void> | undefined;
 
   /** @param describe Describes the same table again, or throws. */
@@ -34,26 +28,18 @@ export class Lease implements Vendor {
   }
 
   async options(): Promise<StorageOptions> {
-    if (this.#refused || Date.now() >= this.#renewAt) await (this.#renewal ??= this.#renew());
+    if (Date.now() >= this.#renewAt) await (this.#renewal ??= this.#renew());
     return this.#description.storageOptions;
   }
 
-  rejected(options: StorageOptions): boolean {
-    if (options === this.#description.storageOptions && !this.#refused) {
-      const wasNew = Date.now() < Math.min(this.#expiresAt, this.#fetchedAt + NEW_FOR_MS);
-      this.#rejections = wasNew ? this.#rejections + 1 : 0;
-      this.#refused = true;
-    }
-    return this.#rejections < MOST_REJECTIONS;
+  discard(options: StorageOptions): void {
+    if (options === this.#description.storageOptions) this.#renewAt = this.#expiresAt = 0;
   }
 
   /** Renews at half of the lifetime, because LanceDB keeps what it is given for a whole task. */
   #update(description: Description): void {
     const now = Date.now();
-    if (!this.#refused) this.#rejections = 0;
     this.#description = description;
-    this.#refused = false;
-    this.#fetchedAt = now;
     this.#expiresAt = Number(description.storageOptions.expires_at_millis) || Infinity;
     this.#renewAt = now + Math.max(SHORTEST_USE_MS, (this.#expiresAt - now) / 2);
   }
@@ -64,7 +50,7 @@ export class Lease implements Vendor {
       this.#update(await this.describe());
     } catch (error) {
       const leftMs = this.#expiresAt - Date.now();
-      if (this.#refused || leftMs <= 0 || !(error instanceof LanceError && error.retryable)) throw error;
+      if (leftMs <= 0 || !(error instanceof LanceError && error.retryable)) throw error;
       this.#renewAt = Date.now() + leftMs / 2;
     } finally {
       this.#renewal = undefined;

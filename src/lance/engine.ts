@@ -28,12 +28,16 @@ const FAILURE_PATTERNS: [RegExp, FailureType][] = [
   [/Invalid (user )?input|Schema error|LanceError\(Schema\)|Cast error|Error during planning/, 'InvalidInput'],
 ];
 
-/** Classifies an error of a LanceDB call on `store`. */
-export function engineFailure(error: unknown, store: Store): unknown {
+/** Classifies an error of a LanceDB call on `store`. Any may come from vended credentials that ran out meanwhile. */
+export async function engineFailureOn(store: Store, error: unknown): Promise<unknown> {
+  const lapsed = isEngineError(error) && (await store.renewLapsedCredentials());
+  return lapsed ? new LanceError('Unavailable', engineMessage(error), { cause: error }) : engineFailure(error);
+}
+
+export function engineFailure(error: unknown): unknown {
   if (!isEngineError(error)) return error;
   const message = engineMessage(error);
-  const renewable = REJECTED_CREDENTIALS.test(message) && store.credentialsRejected();
-  const type = renewable ? 'Unavailable' : FAILURE_PATTERNS.find(([pattern]) => pattern.test(message))?.[1];
+  const type = FAILURE_PATTERNS.find(([pattern]) => pattern.test(message))?.[1];
   return new LanceError(type ?? 'Internal', message, { cause: error });
 }
 

@@ -16,7 +16,7 @@ const EXACT_INDEX_TYPES = ['btree', 'bitmap', 'label_list'];
 export function assertValidFilter(table: TableWithBases, snapshot: Snapshot, filter: string): Promise<void> {
   return readView({ table, snapshot }, async ({ lance }) => {
     await lance.countRows(filter).catch((error: unknown) => {
-      const { message } = engineFailure(error, table.store) as Error;
+      const { message } = engineFailure(error) as Error;
       throw new LanceError('InvalidInput', `Invalid predicate ${filter}: ${message}`, { cause: error });
     });
   });

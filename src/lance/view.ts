@@ -11,7 +11,7 @@ import { LocalStore } from '../storage/local.js';
 import type { Store } from '../storage/store.js';
 import type { TableWithBases } from './bases.js';
 import { withDeletions } from './deletions.js';
-import { engine, engineFailure } from './engine.js';
+import { engine, engineFailureOn } from './engine.js';
 import type { Ids } from './format/bitmap.js';
 import { BasePathSchema, type Fragment, type Segment } from './format/lance_pb.js';
 import { encodeManifestFile } from './format/manifest-file.js';
@@ -113,7 +113,7 @@ async function use<T>(
     lance = await open(database, { storageOptions });
     return await work({ lance, store, latest: async () => (await requireLatest({ store })).snapshot });
   } catch (error) {
-    throw engineFailure(error, tableStore);
+    throw await engineFailureOn(tableStore, error);
   } finally {
     lance?.close();
     database?.close();

@@ -10,8 +10,8 @@ import { containedPath, type ByteRange, type ObjectInfo, type Store } from './st
 export interface Connection {
   bucket: Bucket;
   options: StorageOptions;
-  /** Reports that the store refused these credentials. `true` if the next connection may fare better. */
-  rejected(): boolean;
+  /** Makes the next connection use new credentials. Missing if there are no others to be had. */
+  discard?: () => void;
 }
 
 /** How a store and its children get at their bucket. */
@@ -21,6 +21,9 @@ export interface Access {
   /** The connection whose options LanceDB was last given. */
   lent?: Connection;
 }
+
+/** A request that this many new sets of credentials cannot make lacks the right. */
+const MOST_RENEWALS = 2;
 
 /** A prefix in S3, GCS or Azure Blob Storage. */
 export class CloudStore implements Store {
@@ -39,8 +42,21 @@ export class CloudStore implements Store {
     return { ...this.access.lent.options };
   }
 
-  credentialsRejected(): boolean {
-    return this.access.lent?.rejected() ?? false;
+  /** The store tells expiry from a lack of rights: only lapsed credentials fail where their successors pass. */
+  async renewLapsedCredentials(): Promise<boolean> {
+    const { lent } = this.access;
+    if (!lent?.discard) return false;
+    const probe = (bucket: Bucket): Promise<Page> => bucket.list({ prefix: this.#prefix('_versions'), delimiter: '/' });
+    const refusal = await probe(lent.bucket).then(
+      () => undefined,
+      (error: unknown) => lent.bucket.refusal(error),
+    );
+    if (!refusal || meaningOf(refusal) !== 'denied') return false;
+    lent.discard();
+    return this.#call('list', '_versions', probe).then(
+      () => true,
+      (error: LanceError) => error.retryable,
+    );
   }
 
   child(folder: string): Store {
@@ -146,6 +162,7 @@ export class CloudStore implements Store {
     request: (bucket: Bucket) => Promise<T>,
     results: Partial<Record<Meaning, T>> = {},
   ): Promise<T> {
+    let renewals = 0;
     const attempt = async (): Promise<T> => {
       const connection = await this.access.connect();
       try {
@@ -156,7 +173,11 @@ export class CloudStore implements Store {
         const answer = [refusal.status, refusal.code, messageOf(error)].filter(Boolean).join(' ').slice(0, 500);
         const meaning = meaningOf(refusal, answer, 'exists' in results);
         if (meaning in results) return results[meaning] as T;
-        const [type, remedy] = FAILURES[meaning === 'denied' && connection.rejected() ? 'transient' : meaning];
+        if (meaning === 'denied' && connection.discard && renewals++ < MOST_RENEWALS) {
+          connection.discard();
+          return attempt();
+        }
+        const [type, remedy] = FAILURES[meaning];
         throw new LanceError(type, `Could not ${verb} ${joinKey(this.uri, path)} (${answer}). ${remedy}`, {
           retryAfterMs: retryAfterMs(refusal.retryAfter),
         });
@@ -206,7 +227,7 @@ const MEANING_OF_STATUS: Partial<Record<number, Meaning>> = {
   507: 'full',
 };
 
-function meaningOf({ status, code = '' }: Refusal, answer: string, conditional: boolean): Meaning {
+function meaningOf({ status, code = '' }: Refusal, answer = '', conditional = false): Meaning {
   const known = MEANING_OF_CODE[code] ?? MEANING_OF_STATUS[status ?? 0];
   if (known) return known;
   // Below 300, the answer broke off or held an error after all.

@@ -43,8 +43,8 @@ export class LocalStore implements Store {
     await proveConditionalPut(this, scratchFolder, stats && `device ${stats.dev}`);
   }
 
-  credentialsRejected(): boolean {
-    return false;
+  renewLapsedCredentials(): Promise<boolean> {
+    return Promise.resolve(false);
   }
 
   get(path: string, range?: ByteRange): Promise<Uint8Array | undefined> {

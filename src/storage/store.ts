@@ -34,8 +34,8 @@ export interface Store {
    * is remembered for the bucket or device.
    */
   proveConditionalPut(scratchFolder: string): Promise<void>;
-  /** Reports that LanceDB was refused with `lanceOptions()`. `true` if new credentials will be fetched for a retry. */
-  credentialsRejected(): boolean;
+  /** Whether the credentials that `lanceOptions()` last gave have lapsed and new ones work, so that a retry may help. */
+  renewLapsedCredentials(): Promise<boolean>;
 
   /** `undefined` if there is no such object. */
   get(path: string, range?: ByteRange): Promise<Uint8Array | undefined>;

@@ -13,8 +13,8 @@ import type { Store } from './store.js';
 export interface Vendor {
   /** The same object for as long as it is valid. */
   options(): Promise<StorageOptions>;
-  /** Reports that a store refused these options. `true` if the next ones may fare better. */
-  rejected(options: StorageOptions): boolean;
+  /** Replaces these options, if they are still the current ones. Missing if there are no others. */
+  discard?(options: StorageOptions): void;
 }
 
 const VENDORS = {
@@ -24,7 +24,7 @@ const VENDORS = {
 };
 
 export function fixedOptions(options: StorageOptions): Vendor {
-  return { options: () => Promise.resolve(options), rejected: () => false };
+  return { options: () => Promise.resolve(options) };
 }
 
 /** Opens stores as a worker's config says, and shares their clients. */
@@ -56,7 +56,7 @@ export class Stores {
       const vended = await vendor.options();
       const connection = connections.get(vended) ?? {
         ...(await this.#connect(location, vended)),
-        rejected: () => vendor.rejected(vended),
+        discard: vendor.discard?.bind(vendor, vended),
       };
       connections.set(vended, connection);
       return connection;
@@ -64,7 +64,7 @@ export class Stores {
     return new CloudStore(location, { connect });
   }
 
-  async #connect(location: CloudLocation, vended: StorageOptions): Promise<Omit<Connection, 'rejected'>> {
+  async #connect(location: CloudLocation, vended: StorageOptions): Promise<Connection> {
     const configured = this.#configured.find(({ prefix }) => isUnder(location.uri, prefix))?.options ?? {};
     const options = resolveOptions(location.provider, configured, vended);
     this.secrets.addVended(options);

@@ -312,14 +312,16 @@ describe('rest', () => {
       await expect(tasks()).rejects.toMatchObject(failure('Unavailable'));
     });
 
-    test('that LanceDB is refused with are renewed, but not for ever', async () => {
-      const { task } = await setUp();
-      const retries = [];
-      for (const store of [await task(), await task(), await task()]) {
+    test('that LanceDB fails with are renewed each time they have lapsed, and only then', async () => {
+      const { task, vending } = await setUp();
+      const renewed = [];
+      for (const lapses of [false, true, true, true, true, false]) {
+        const store = await task();
         await store.lanceOptions();
-        retries.push(store.credentialsRejected());
+        if (lapses) vending.revoke();
+        renewed.push(await store.renewLapsedCredentials());
       }
-      expect([retries, calls('describe')]).toEqual([[true, true, false], 3]);
+      expect([renewed, calls('describe')]).toEqual([[false, true, true, true, true, false], 5]);
     });
 
     test('that lack the right fail for good', async () => {

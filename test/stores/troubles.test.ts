@@ -123,7 +123,10 @@ describe('through a REST catalog that vends credentials and manages versions', a
     const name = uniqueName();
     const table = await place.make(name);
     env.before('lance.task', () => vending.revoke());
-    const lapse: support.Fault = (request, forward) => (vending.revoke(), s3Error(400, 'ExpiredToken')(request, forward));
+    const lapse: support.Fault = (request, forward) => (
+      vending.revoke(),
+      s3Error(400, 'ExpiredToken')(request, forward)
+    );
     const inLanceDb = store.inject(({ url }) => /\/data\/[^?]*$/.test(url), lapse, 1);
     await env.lance.createIndex({ table, column: 'id', type: 'btree', segmentRows: 100 });
     expect([vending.refusals.hits > 0, inLanceDb.hits]).toEqual([true, 1]);
@@ -140,22 +143,32 @@ describe('through a REST catalog that vends credentials and manages versions', a
   test('no secret reaches history, logs, errors or staging, even from a store that echoes it', async () => {
     const logged = vi.spyOn(DefaultLogger.prototype, 'log');
     const table = await place.make(uniqueName());
-    const { store: files } = await resolverFor({ catalogs: { c: { impl: 'dir', properties: onMinio('rest') } } }).table(table);
+    const { store: files } = await resolverFor({ catalogs: { c: { impl: 'dir', properties: onMinio('rest') } } }).table(
+      table,
+    );
     const seen: unknown[] = [];
     const echo: support.Fault = (request, forward) =>
-      support.answer(403, `<Error><Code>AccessDenied</Code><Message>${vending.secrets.slice(-3).join(' ')}</Message></Error>`)(request, forward);
+      support.answer(
+        403,
+        `<Error><Code>AccessDenied</Code><Message>${vending.secrets.slice(-3).join(' ')}</Message></Error>`,
+      )(request, forward);
 
     // LanceDB is refused in the first job, and our own client in the second.
     for (const refused of [/^PUT .*\/data\/[^?]*$/, MANIFEST_STAGED]) {
       const rule = store.inject(refused, async (request, forward) => {
-        for (const { path } of await collect(files.walk('_staging'))) seen.push(Buffer.from((await files.get(path)) ?? []).toString());
+        for (const { path } of await collect(files.walk('_staging')))
+          seen.push(Buffer.from((await files.get(path)) ?? []).toString());
         return echo(request, forward);
       });
       const job = await env.lance.start.write({ table, mode: 'append', ...newRows(400) });
       const error = await failureOf(job.result());
       expect(error).toMatchObject(failure('PermissionDenied', /\[redacted\]/));
       const history = await env.client.workflow.getHandle(job.id).fetchHistory();
-      seen.push(error, JSON.stringify(history, (_, value) => value), payloadsOf(history));
+      seen.push(
+        error,
+        JSON.stringify(history, (_, value) => value),
+        payloadsOf(history),
+      );
       Object.assign(rule, { times: 0 });
     }
     const text = inspect([seen, logged.mock.calls], { depth: 20, maxStringLength: null, maxArrayLength: null });
@@ -181,7 +194,11 @@ describe.each([
   const env = useLance(async ({ folder }) => (place = await catalogPlace(...where(folder), { files: '' })).config);
   const write = (name: string, mode: 'create' | 'overwrite', from: number) =>
     env.lance.write({ table: place.ref(name), mode, sources: [{ rows: rows(from, 3) }] });
-  const outcome = (job: Promise<unknown>) => job.then(() => 'done', (error) => error.type ?? error.message);
+  const outcome = (job: Promise<unknown>) =>
+    job.then(
+      () => 'done',
+      (error) => error.type ?? error.message,
+    );
 
   test('a table that is dropped and made again fails the job and keeps its new rows', async () => {
     const name = uniqueName();
@@ -216,7 +233,9 @@ describe.each([
       ...overwritten!.map((name) => write(name, 'overwrite', 10)),
       ...dropped!.map(place.drop),
     ];
-    const racing = contested!.slice(0, 2).flatMap((name) => [outcome(write(name, 'overwrite', 10)), outcome(place.drop(name))]);
+    const racing = contested!
+      .slice(0, 2)
+      .flatMap((name) => [outcome(write(name, 'overwrite', 10)), outcome(place.drop(name))]);
     await Promise.all(sure);
     for (const each of await Promise.all(racing)) expect(['done', 'JobLost']).toContain(each);
 

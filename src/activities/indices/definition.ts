@@ -23,7 +23,7 @@ export function describeRequested(
   const column = columnName(snapshot, fieldId);
   return readView({ table, snapshot }, async (view) => {
     await createIndex(view, column, 'probe', settings).catch((cause: unknown) => {
-      const reason = messageOf(engineFailure(cause, table.store));
+      const reason = messageOf(engineFailure(cause));
       throw new LanceError('InvalidInput', `A ${settings.type} index cannot be built on ${column}: ${reason}`, {
         cause,
       });
