@@ -21,6 +21,8 @@ afterEach(() => {
 });
 afterAll(() => Promise.all([store, catalog, server, minio].map((service) => service.stop())));
 
+const INDEX_IN_FOUR_TASKS = { column: 'id', type: 'btree', segmentRows: 100 };
+const MANIFEST_STAGED = /^PUT .*\.manifest-/;
 const MANIFEST_PUT = /^PUT (?!.*_staging).*_versions\/\d+\.manifest\?/;
 const storedThenFailed: support.Fault = async (request, forward) => {
   await forward(request);
@@ -76,7 +78,9 @@ describe('on a store that ignores put-if-absent', async () => {
   test('nothing is committed', async () => {
     const name = uniqueName();
     const table = await place.make(name);
-    careless.inject(/^PUT/, async (request, forward) => ({ ...(await forward(request)), status: 200 }));
+    careless.inject(/^PUT/, (request, forward) =>
+      forward(request).then((reply) => (reply.status === 412 ? { status: 200 } : reply)),
+    );
     await expect(env.lance.write({ table, mode: 'append', ...newRows(400) })).rejects.toMatchObject(
       failure('UnsupportedTable', /put-if-absent/),
     );
@@ -115,7 +119,9 @@ describe('through a REST catalog that vends credentials and manages versions', a
 
   test('the catalog is not asked once a task', async () => {
     const table = await place.make(uniqueName());
-    await env.lance.write({ table, mode: 'append', sources: range(400, 420).map((id) => ({ rows: rows(id, 1) })) });
+    const job = await env.lance.start.createIndex({ table, ...INDEX_IN_FOUR_TASKS });
+    await job.result();
+    expect((await env.events(job.id, 'activityTaskCompleted')).length).toBeGreaterThanOrEqual(6);
     expect(describes()).toBeLessThanOrEqual(3);
   });
 
@@ -128,7 +134,7 @@ describe('through a REST catalog that vends credentials and manages versions', a
       s3Error(400, 'ExpiredToken')(request, forward)
     );
     const inLanceDb = store.inject(({ url }) => /\/data\/[^?]*$/.test(url), lapse, 1);
-    await env.lance.createIndex({ table, column: 'id', type: 'btree', segmentRows: 100 });
+    await env.lance.createIndex({ table, ...INDEX_IN_FOUR_TASKS });
     expect([vending.refusals.hits > 0, inLanceDb.hits]).toEqual([true, 1]);
     expect(await (await place.open(name)).indexStats('id_idx')).toMatchObject({ numIndexedRows: 400 });
   });
@@ -164,11 +170,7 @@ describe('through a REST catalog that vends credentials and manages versions', a
       const error = await failureOf(job.result());
       expect(error).toMatchObject(failure('PermissionDenied', /\[redacted\]/));
       const history = await env.client.workflow.getHandle(job.id).fetchHistory();
-      seen.push(
-        error,
-        JSON.stringify(history, (_, value) => value),
-        payloadsOf(history),
-      );
+      seen.push(error, JSON.stringify(history), payloadsOf(history));
       Object.assign(rule, { times: 0 });
     }
     const text = inspect([seen, logged.mock.calls], { depth: 20, maxStringLength: null, maxArrayLength: null });
@@ -176,8 +178,6 @@ describe('through a REST catalog that vends credentials and manages versions', a
     expect([apiKey, ...vending.secrets].filter((secret) => text.includes(secret))).toEqual([]);
   });
 });
-
-const MANIFEST_STAGED = /^PUT .*\.manifest-/;
 
 /** The text of every payload, which JSON shows in base64. */
 function payloadsOf(value: unknown): string[] {
@@ -204,7 +204,8 @@ describe.each([
     const name = uniqueName();
     const table = await place.make(name);
     env.before('lance.commit', () => place.drop(name).then(() => place.make(name)));
-    await expect(env.lance.write({ table, mode: 'append', ...newRows(400) })).rejects.toMatchObject(failure('JobLost'));
+    await expect(env.lance.createIndex({ table, ...INDEX_IN_FOUR_TASKS })).rejects.toMatchObject(failure('JobLost'));
+    expect(await (await place.open(name)).version()).toBe(4);
     expect(await idsIn(place.open(name))).toEqual(range(0, 400));
   });
 

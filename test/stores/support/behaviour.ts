@@ -23,9 +23,9 @@ export const range = (from: number, to: number) => Array.from({ length: to - fro
 export const idsIn = async (table: Table | Promise<Table>, filter = 'true') =>
   (await plain((await table).query().where(filter).select(['id']))).map(({ id }) => id);
 
-/** Rows in several fragments, so that a job hands out tasks instead of taking the short cut. */
+/** Thirty rows in three fragments. */
 export const newRows = (from: number, changes = {}) => ({
-  sources: range(0, 3).map((part) => ({ rows: rows(from + part * 10, 10, changes) })),
+  sources: [{ rows: rows(from, 30, changes) }],
   rowsPerFragment: 10,
 });
 
@@ -36,7 +36,7 @@ const CASES: Record<string, (scene: Scene) => Promise<number[]>> = {
     await files.put('a 1.jsonl', Buffer.from('{"id": 1000}\n{"id": 1001}\n'));
     await files.put('day=1/b.arrow', tableToIPC(tableFromJSON([{ id: 1002 }]), 'file'));
     const sources = [{ table, filter: 'id < 2', columns: ['id'] }, { uri: `${files.uri}/**/*.{jsonl,arrow}` }];
-    const input = { table: place.ref(name), mode: 'create' as const, sources };
+    const input = { table: place.ref(name), mode: 'create' as const, sources, rowsPerFragment: 1 };
     expect(await lance.write(input)).toMatchObject({ versionBefore: 0, versionAfter: 1, rowsWritten: 5 });
     expect(await idsIn(place.open(name))).toEqual([0, 1, 1000, 1001, 1002]);
     await expect(lance.write(input)).rejects.toMatchObject(failure('TableExists'));
