@@ -17,7 +17,7 @@ const VECTOR = f.fixedSizeList(f.float32(), 2);
 async function tableWith(...fields) {
   const uri = env.newUri();
   const schema = f.tableToIPC(new f.Table({ fields }, []), { format: 'file' });
-  const { inner } = (await lancedb.connect(dirname(uri))) as any;
+  const { inner } = await lancedb.connect(dirname(uri));
   await inner.createEmptyTable(basename(uri, '.lance'), Buffer.from(schema), 'create');
   return uri;
 }
@@ -180,7 +180,7 @@ describe('columns', () => {
   ])('that do not fit leave the table as it was: %#', async (columns, message) => {
     const uri = env.newUri();
     await makeTable(uri, { fragments: 1 });
-    expect(await refusal(write(uri, 'append', file(tableOf(columns as any)), { rowsPerFragment: 1 }))).toMatch(message);
+    expect(await refusal(write(uri, 'append', file(tableOf(columns)), { rowsPerFragment: 1 }))).toMatch(message);
     expect(latestOf(uri).version).toBe(2);
     expectNoStrays(uri);
   });
@@ -204,10 +204,7 @@ describe('rows in memory', () => {
   });
 
   it('may be a slice of an Arrow table', async () => {
-    const column = (type, value): [any, any[]] => [
-      type,
-      Array.from({ length: 30 }, (_, i) => (i % 4 ? value(i) : null)),
-    ];
+    const column = (type, value) => [type, Array.from({ length: 30 }, (_, i) => (i % 4 ? value(i) : null))];
     const table = tableOf({
       flag: column(f.bool(), (i) => i % 3 === 0),
       price: column(f.decimal(30, 2), (i) => -(10n ** 25n) * BigInt(i)),

@@ -79,7 +79,7 @@ describe.each(['Asia/Kolkata', 'America/Los_Angeles'])(
     const hours = Array.from({ length: 100 }, (_, hour) => hour);
     const columns = [0, 1, 2, 3].flatMap((unit) => [null, 'UTC', 'Europe/Berlin'].map((zone) => [unit, zone] as const));
 
-    it.each(columns)('in unit %i and zone %s', async (unit: any, zone) => {
+    it.each(columns)('in unit %i and zone %s', async (unit, zone) => {
       const before = process.env.TZ;
       process.env.TZ = workerZone;
       onTestFinished(() => void (before === undefined ? delete process.env.TZ : (process.env.TZ = before)));

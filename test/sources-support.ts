@@ -10,7 +10,7 @@ import { open } from './support/tables.js';
 const EXACT = { useBigInt: true, useBigIntTimestamp: true, useDecimalInt: true };
 
 /** `{ name: [type, values] }` as a table. Decimals and timestamps are given as the integers that they store. */
-export function tableOf(columns: Record<string, [any, any[]]>, options = {}) {
+export function tableOf(columns: Record<string, [f.DataType, unknown[]]>, options = {}) {
   const built = Object.entries(columns).map(([name, [type, values]]) => {
     if (![f.Type.Timestamp, f.Type.Duration].includes(type.typeId)) {
       return [name, f.columnFromArray(values, type, { ...EXACT, ...options })];
@@ -31,14 +31,14 @@ export const jsonLinesOf = (rows: unknown[]) => rows.map((row) => `${JSON.string
 /** Each column's values as stored. Typed arrays become arrays. */
 export function valuesOf(table) {
   const decoded = f.tableFromIPC(table instanceof Uint8Array ? table : f.tableToIPC(table, {}), EXACT);
-  const plain = (value) => (ArrayBuffer.isView(value) ? [...(value as any)] : value);
+  const plain = (value) => (ArrayBuffer.isView(value) ? [...value] : value);
   return Object.fromEntries(decoded.names.map((name) => [name, [...decoded.getChild(name)].map(plain)]));
 }
 
 export async function storedValues(uri: string, only?: string[]) {
   const query = (await open(uri)).query();
   const batches = await (only ? query.select(only) : query).nativeExecute();
-  const columns: Record<string, any[]> = Object.create(null);
+  const columns: Record<string, unknown[]> = Object.create(null);
   for (let batch; (batch = await batches.next());) {
     for (const [name, values] of Object.entries(valuesOf(new Uint8Array(batch)))) {
       columns[name] = (columns[name] ?? []).concat(values);

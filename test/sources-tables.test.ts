@@ -105,3 +105,9 @@ it('copies the bytes of an old-style blob column', async () => {
   const copied = (await (await open(uri)).query().toArray()).map(({ b }) => b);
   expect(sizesAndEnds(copied)).toEqual(sizesAndEnds(BLOBS));
 });
+
+it('keeps an old-style blob column a blob column in a new table', async () => {
+  const field = new Field('b', new LargeBinary(), true, new Map([['lance-encoding:blob', 'true']]));
+  const copy = await open(await create({ table: { uri: await blobTable(field, (blob) => blob, '2.1') } }));
+  expect(sizesAndEnds(await copy.fetchBlobs('b', [0, 1, 2, 3]))).toEqual(sizesAndEnds(BLOBS));
+});

@@ -27,7 +27,7 @@ const ids = (values: number[]) => tableOf({ id: [f.int32(), values] });
 const fragmentRows = (uri: string) => latestOf(uri).fragments.map(({ physicalRows }) => physicalRows);
 
 function everyType(count: number, options = {}) {
-  const column = (type, value): [any, any[]] => [type, range(count).map((i) => (i % 7 === 3 ? null : value(i)))];
+  const column = (type, value) => [type, range(count).map((i) => (i % 7 === 3 ? null : value(i)))];
   return tableOf(
     {
       id: [f.int32(), range(count)],
@@ -131,7 +131,7 @@ describe('Parquet and Arrow IPC', () => {
   });
 
   it('makes a vector of a list of floats only if it is named like one and has one length', async () => {
-    const lists = (...values): [any, any[]] => [f.list(f.float32()), values];
+    const lists = (...values) => [f.list(f.float32()), values];
     const table = tableOf({
       embedding: lists([1, 2], null, [3, 4]),
       scores: lists([1], [2], [3]),

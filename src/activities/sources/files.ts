@@ -69,9 +69,10 @@ export async function listFiles(uri: string, resolver: Resolver): Promise<Source
   // In a URL, `?` would start a query; on a disk it may be part of a name, as brackets may anywhere.
   if (!scheme || !rest.includes('?')) {
     if (!/^\.{0,2}$/.test(parts.at(-1)!)) {
-      const parent = await storeAt(parts.length - 1);
-      const file = await parent.head(below(parts.length - 1)[0]!);
-      if (file) return [pin(parent, file)];
+      // The parent of an allowed root is out of bounds. Any other fault shows again below.
+      const parent = await storeAt(parts.length - 1).catch(() => undefined);
+      const file = await parent?.head(below(parts.length - 1)[0]!);
+      if (parent && file) return [pin(parent, file)];
     }
     const folder = await storeAt(parts.length);
     const files = await collect(folder.walk(''));
