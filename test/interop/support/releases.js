@@ -9,7 +9,9 @@ export const OLDER = ['0.38.3', '2.0.1', '7.1.0'];
 
 /** The path of a Python that has this release. */
 export const ensurePylance = (release = SAME) =>
-  ensurePython(release === SAME ? 'pylance' : `pylance-${release}`, [`pylance==${release}`]);
+  release === SAME
+    ? ensurePython('pylance', [`pylance==${release}`])
+    : ensurePython(`pylance-${release}`, [`pylance==${release}`, 'numpy']);
 
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
   for (const release of [SAME, NEWEST, ...OLDER]) await ensurePylance(release);
