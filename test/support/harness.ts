@@ -102,12 +102,13 @@ export function useLance(config: any = {}, workerOptions: any = {}) {
   return env;
 }
 
+const { putIfAbsent } = LocalStore.prototype;
+
 /** Wraps each put of a manifest into the table at `uri`. `around` gets the put to call, and how many came before. */
 export function aroundManifestPut(uri: string, around: (put: () => Promise<boolean>, nth: number) => Promise<boolean>) {
-  const original = LocalStore.prototype.putIfAbsent;
   let count = 0;
   vi.spyOn(LocalStore.prototype, 'putIfAbsent').mockImplementation(function (path, bytes) {
-    const put = () => original.call(this, path, bytes);
+    const put = () => putIfAbsent.call(this, path, bytes);
     return this.uri === uri && path.startsWith('_versions/') ? around(put, count++) : put();
   });
 }

@@ -1,11 +1,11 @@
 // Real tables, made and read by plain LanceDB.
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join, relative } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import * as lancedb from '@lancedb/lancedb';
 import { Field, FixedSizeList, Float32, Int32, List, Schema, Utf8 } from 'apache-arrow';
 import { expect } from 'vitest';
-import { decodeInlineTransaction, decodeManifestFile } from '../../dist/lance/format/manifest-file.js';
+import { decodeInlineTransaction, decodeManifestFile, encodeManifestFile } from '../../dist/lance/format/manifest-file.js';
 import { dataPath, deletionPath, segmentFolder, sidecarFolder } from '../../dist/lance/format/paths.js';
 
 export const DIMENSIONS = 16;
@@ -106,4 +106,10 @@ export function expectNoStrays(uri: string) {
   }
   const stored = filesOf(uri).filter((path) => /^(data|_deletions|_indices)\//.test(path));
   expect(stored.filter((path) => !listed.has(path.split('/').slice(0, 2).join('/')))).toEqual([]);
+}
+
+/** Edits the latest manifest in place, to make a state that no writer at hand produces. */
+export function rewriteLatest(uri: string, change: (snapshot: any) => any) {
+  const latest = latestOf(uri);
+  writeFileSync(join(uri, '_versions', latest.name), encodeManifestFile(change(latest)));
 }
