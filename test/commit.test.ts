@@ -6,10 +6,21 @@ import { LEDGER_KEY } from '../dist/lance/commit/ledger.js';
 import { decodeManifestFile, encodeManifestFile } from '../dist/lance/format/manifest-file.js';
 import { LocalStore } from '../dist/storage/local.js';
 import { aroundManifestPut, failureOf, raceCommit, useLance } from './support/harness.js';
-import { expectNoStrays, filesOf, idsOf, latestOf, makeTable, operationsSince, rewriteLatest, rows, versionsOf } from './support/tables.js';
+import {
+  expectNoStrays,
+  filesOf,
+  idsOf,
+  latestOf,
+  makeTable,
+  operationsSince,
+  rewriteLatest,
+  rows,
+  versionsOf,
+} from './support/tables.js';
 
 const env = useLance();
-const append = (uri, options = {}) => env.lance.write({ table: { uri }, mode: 'append', sources: [{ rows: rows(1000, 2) }], ...options });
+const append = (uri, options = {}) =>
+  env.lance.write({ table: { uri }, mode: 'append', sources: [{ rows: rows(1000, 2) }], ...options });
 const appended = (uri) => idsOf(uri, 'id >= 1000');
 const cleanUp = (native) => native.optimize({ cleanupOlderThan: new Date() });
 
@@ -97,7 +108,7 @@ describe('exactly once', () => {
     });
     expect(await append(uri)).toMatchObject({ versionAfter: 9 });
     expect(await appended(uri)).toEqual([1000, 1001]);
-    expect(versionsOf(uri).map(({ version }) => version)).toEqual([8, 9]);
+    expect(versionsOf(uri).map(({ version }) => version)).toEqual([7, 8, 9]);
     expectNoStrays(uri);
   });
 
@@ -130,7 +141,11 @@ describe('idempotencyKey', () => {
     await append(uri, { idempotencyKey: 'load-1' });
     await cleanUp(native);
     const files = filesOf(uri);
-    expect(await append(uri, { idempotencyKey: 'load-1', concurrency: 3 })).toMatchObject({ changed: false, repeated: true, versionAfter: 6 });
+    expect(await append(uri, { idempotencyKey: 'load-1', concurrency: 3 })).toMatchObject({
+      changed: false,
+      repeated: true,
+      versionAfter: 6,
+    });
     expect(filesOf(uri)).toEqual(files);
   });
 
@@ -147,7 +162,10 @@ describe('idempotencyKey', () => {
     await makeTable(uri);
     await append(uri, { idempotencyKey: 'k' });
     const failure = await failureOf(append(uri, { idempotencyKey: 'k', sources: [{ rows: rows(2000, 1) }] }));
-    expect(failure).toMatchObject({ type: 'InvalidInput', message: expect.stringMatching(/version 6 from a different input/) });
+    expect(failure).toMatchObject({
+      type: 'InvalidInput',
+      message: expect.stringMatching(/version 6 from a different input/),
+    });
   });
 
   it('fails a job that is older than the ledger reaches', async () => {
@@ -161,25 +179,42 @@ describe('idempotencyKey', () => {
   it('keeps the ledger to 200 commits and 1,000 keys', async () => {
     const uri = env.newUri();
     await makeTable(uri);
-    const book = (count) => ({ entries: Array.from({ length: count }, (_, at) => [`e${at}`, 'x', 2]), forgottenThrough: 0 });
+    const book = (count) => ({
+      entries: Array.from({ length: count }, (_, at) => [`e${at}`, 'x', 2]),
+      forgottenThrough: 0,
+    });
     const full = JSON.stringify({ format: 1, commits: book(200), keys: book(1000) });
-    rewriteLatest(uri, (snapshot) => snapshot.with({ manifest: { tableMetadata: { [LEDGER_KEY]: full, own: 'kept' } } }));
+    rewriteLatest(uri, (snapshot) =>
+      snapshot.with({ manifest: { tableMetadata: { [LEDGER_KEY]: full, own: 'kept' } } }),
+    );
     await append(uri, { idempotencyKey: 'k' });
     const { tableMetadata } = latestOf(uri).manifest;
     const { commits, keys } = JSON.parse(tableMetadata[LEDGER_KEY]);
-    expect([commits.entries.length, commits.forgottenThrough, keys.entries.length, tableMetadata.own]).toEqual([200, 2, 1000, 'kept']);
+    expect([commits.entries.length, commits.forgottenThrough, keys.entries.length, tableMetadata.own]).toEqual([
+      200,
+      2,
+      1000,
+      'kept',
+    ]);
   });
 });
 
 describe('what is not understood', () => {
-  const flags = (bits) => (snapshot) => snapshot.with({ manifest: { writerFlags: snapshot.manifest.writerFlags | bits } });
+  const flags = (bits) => (snapshot) =>
+    snapshot.with({ manifest: { writerFlags: snapshot.manifest.writerFlags | bits } });
   const CASES = {
     'an unknown flag': [flags(1n << 15n), /flags 0x8000/],
     'a flag in one word only': [flags(1n << 8n), /contradict/],
     'a MemWAL': [(s) => s.with({ segments: [{ ...s.segments[0], name: '__lance_mem_wal' }] }), /MemWAL/],
-    'legacy files': [(s) => s.with({ manifest: { dataFormat: { ...s.manifest.dataFormat, version: '0.1' } } }), /format 0.1/],
+    'legacy files': [
+      (s) => s.with({ manifest: { dataFormat: { ...s.manifest.dataFormat, version: '0.1' } } }),
+      /format 0.1/,
+    ],
     'no writer': [(s) => s.with({ manifest: { writer: undefined } }), /row counts/],
-    'a newer ledger': [(s) => s.with({ manifest: { tableMetadata: { [LEDGER_KEY]: '{"format":2}' } } }), /newer release/],
+    'a newer ledger': [
+      (s) => s.with({ manifest: { tableMetadata: { [LEDGER_KEY]: '{"format":2}' } } }),
+      /newer release/,
+    ],
   };
 
   it.each(Object.keys(CASES))('refuses %s before any work, and again when it appears during the job', async (name) => {
@@ -190,7 +225,10 @@ describe('what is not understood', () => {
       const spoil = () => native.createIndex('id').then(() => rewriteLatest(uri, change));
       if (during) raceCommit(uri, spoil);
       else await spoil();
-      expect(await failureOf(append(uri))).toMatchObject({ type: 'UnsupportedTable', message: expect.stringMatching(message) });
+      expect(await failureOf(append(uri))).toMatchObject({
+        type: 'UnsupportedTable',
+        message: expect.stringMatching(message),
+      });
       expect(latestOf(uri).version).toBe(6);
       expectNoStrays(uri);
     }
@@ -200,10 +238,13 @@ describe('what is not understood', () => {
     const uri = env.newUri();
     await makeTable(uri);
     const $unknown = [{ no: 99, wireType: 0, data: Uint8Array.of(7) }];
-    rewriteLatest(uri, (s) => s.with({ manifest: { $unknown }, fragments: s.fragments.map((each) => ({ ...each, $unknown })) }));
+    rewriteLatest(uri, (s) =>
+      s.with({ manifest: { $unknown }, fragments: s.fragments.map((each) => ({ ...each, $unknown })) }),
+    );
     await env.lance.overwriteWhere({ table: { uri }, predicate: 'day = 3' });
     const { manifest, fragments } = latestOf(uri);
-    for (const each of [manifest, ...fragments]) expect(each.$unknown.map(({ no, data }) => [no, ...data])).toEqual([[99, 7]]);
+    for (const each of [manifest, ...fragments])
+      expect(each.$unknown.map(({ no, data }) => [no, ...data])).toEqual([[99, 7]]);
   });
 });
 
@@ -216,7 +257,11 @@ describe('the manifest', () => {
     await native.addColumns([{ name: 'extra', valueSql: 'id' }]);
     await native.optimize();
     await native.delete('id = 5');
-    const content = ({ manifest: { indexOffset, transactionOffset, ...manifest }, fragments, segments }) => ({ manifest, fragments, segments });
+    const content = ({ manifest: { indexOffset, transactionOffset, ...manifest }, fragments, segments }) => ({
+      manifest,
+      fragments,
+      segments,
+    });
     for (const version of versionsOf(uri)) {
       // Copies, so that the fragments are really encoded.
       const copy = version.with({ fragments: version.fragments.map((each) => ({ ...each })) });
@@ -240,7 +285,10 @@ describe('the manifest', () => {
     await makeTable(uri);
     const { name, bytes } = latestOf(uri);
     writeFileSync(join(uri, '_versions', name), bytes.subarray(40));
-    expect(await failureOf(append(uri))).toMatchObject({ type: 'DamagedTable', message: expect.stringContaining(name) });
+    expect(await failureOf(append(uri))).toMatchObject({
+      type: 'DamagedTable',
+      message: expect.stringContaining(name),
+    });
   });
 
   it('is not published when it would be unsound', async () => {

@@ -6,7 +6,19 @@ import { Binary, Field, Int32, Schema, tableFromArrays } from 'apache-arrow';
 import { describe, expect, it } from 'vitest';
 import { expectFullCoverage, expectRightAnswers, expectScoresOfOneBuild } from './support/answers.js';
 import { aroundManifestPut, failureOf, raceCommit, useLance } from './support/harness.js';
-import { expectNoStrays, filesOf, idsOf, latestOf, makeTable, open, operationsSince, plain, rewriteLatest, rows, rowsOf } from './support/tables.js';
+import {
+  expectNoStrays,
+  filesOf,
+  idsOf,
+  latestOf,
+  makeTable,
+  open,
+  operationsSince,
+  plain,
+  rewriteLatest,
+  rows,
+  rowsOf,
+} from './support/tables.js';
 
 const env = useLance();
 const compact = (uri, options = {}) => env.lance.compact({ table: { uri }, ...options });
@@ -17,7 +29,11 @@ describe('planning', () => {
     const uri = env.newUri();
     const native = await makeTable(uri, { fragments: 12, size: 10 });
     const before = await rowsOf(uri);
-    expect(await compact(uri, { targetRows: 50 })).toMatchObject({ fragmentsRemoved: 12, fragmentsAdded: 3, rowsRewritten: 120 });
+    expect(await compact(uri, { targetRows: 50 })).toMatchObject({
+      fragmentsRemoved: 12,
+      fragmentsAdded: 3,
+      rowsRewritten: 120,
+    });
     expect(sizes(uri)).toEqual([40, 40, 40]);
     expect(await rowsOf(uri)).toEqual(before);
     expect((await native.query().toArray()).map(({ id }) => id)).toEqual(before.map(({ id }) => id));
@@ -34,7 +50,11 @@ describe('planning', () => {
     await native.delete('id < 10 OR id >= 280');
     expect((await compact(uri, { targetRows: 120, deletionThreshold: 0.3 })).changed).toBe(false);
     await compact(uri, { targetRows: 120 });
-    expect(latestOf(uri).fragments.map(({ id, physicalRows }) => [id, physicalRows])).toEqual([[0, 100], [1, 100], [3, 80]]);
+    expect(latestOf(uri).fragments.map(({ id, physicalRows }) => [id, physicalRows])).toEqual([
+      [0, 100],
+      [1, 100],
+      [3, 80],
+    ]);
   });
 
   it('rewrites only what was added to a table of wide rows', async () => {
@@ -53,7 +73,11 @@ describe('planning', () => {
     await makeTable(uri, { fragments: 12, size: 10 });
     const files = filesOf(uri);
     const { plan } = await compact(uri, { targetRows: 40, dryRun: true });
-    expect(plan).toMatchObject({ tasks: 3, rows: 120, labels: [expect.stringContaining('0 to 3'), expect.anything(), expect.anything()] });
+    expect(plan).toMatchObject({
+      tasks: 3,
+      rows: 120,
+      labels: [expect.stringContaining('0 to 3'), expect.anything(), expect.anything()],
+    });
     expect(filesOf(uri)).toEqual(files);
     expect((await compact(uri, { targetRows: 40, maxFragments: 7 })).fragmentsRemoved).toBe(7);
     const limited = await compact(uri, { targetRows: 40, maxBytes: Math.round(plan.bytes * 0.21) });
@@ -74,7 +98,10 @@ it('commits a long job in stages, and a group that keeps failing costs only itse
   await makeTable(uri, { fragments: 20, size: 5 });
   rmSync(join(uri, 'data', latestOf(uri).fragments[6].files[0].path));
   const failure = await failureOf(compact(uri, { targetRows: 10, groupsPerCommit: 4 }));
-  expect(failure).toMatchObject({ type: 'PartlyFailed', message: expect.stringMatching(/18 fragments into 9.*2 fragments, 6 to 7.*Not found/i) });
+  expect(failure).toMatchObject({
+    type: 'PartlyFailed',
+    message: expect.stringMatching(/18 fragments into 9.*2 fragments, 6 to 7.*Not found/i),
+  });
   expect(operationsSince(uri, 21)).toEqual(['rewrite', 'rewrite', 'rewrite']);
   expect(sizes(uri)).toEqual([5, 5, ...Array(9).fill(10)]);
   expectNoStrays(uri);
@@ -163,19 +190,22 @@ describe('indices', () => {
     await expectScoresOfOneBuild(uri);
   });
 
-  it.each([false, true])('compacts across interleaved segments with full coverage (stable row ids %s)', async (stable) => {
-    const uri = env.newUri();
-    await makeTable(uri, { fragments: 32, size: 5, stable });
-    for (let first = 0; first < 4; first++) {
-      const fragmentIds = Array.from({ length: 8 }, (_, at) => first + 4 * at);
-      await env.lance.createIndex({ table: { uri }, column: 'text', type: 'fts', fragmentIds });
-    }
-    expect(latestOf(uri).segments).toHaveLength(4);
-    await compact(uri);
-    expect(sizes(uri)).toEqual([160]);
-    await expectFullCoverage(uri);
-    await expectScoresOfOneBuild(uri);
-  });
+  it.each([false, true])(
+    'compacts across interleaved segments with full coverage (stable row ids %s)',
+    async (stable) => {
+      const uri = env.newUri();
+      await makeTable(uri, { fragments: 32, size: 5, stable });
+      for (let first = 0; first < 4; first++) {
+        const fragmentIds = Array.from({ length: 8 }, (_, at) => first + 4 * at);
+        await env.lance.createIndex({ table: { uri }, column: 'text', type: 'fts', fragmentIds });
+      }
+      expect(latestOf(uri).segments).toHaveLength(4);
+      await compact(uri);
+      expect(sizes(uri)).toEqual([160]);
+      await expectFullCoverage(uri);
+      await expectScoresOfOneBuild(uri);
+    },
+  );
 
   it('rebuilds all of them when one cannot read through the reuse index, and keeps full-text scores', async () => {
     const uri = env.newUri();
@@ -195,7 +225,9 @@ describe('indices', () => {
     const native = await makeTable(uri);
     await native.createIndex('id');
     for (const from of [200, 250]) await native.add(rows(from, 50));
-    rewriteLatest(uri, (s) => s.with({ segments: s.segments.map((each) => ({ ...each, details: { ...each.details, typeUrl: '/x.Novel' } })) }));
+    rewriteLatest(uri, (s) =>
+      s.with({ segments: s.segments.map((each) => ({ ...each, details: { ...each.details, typeUrl: '/x.Novel' } })) }),
+    );
     expect(await compact(uri)).toMatchObject({ heldBackBy: ['id_idx'], fragmentsRemoved: 2 });
     expect(sizes(uri)).toEqual([50, 50, 50, 50, 100]);
   });
@@ -203,7 +235,9 @@ describe('indices', () => {
   it('moves a long reuse history out of the manifest, and reads it back', async () => {
     const uri = env.newUri();
     const id = Int32Array.from({ length: 1_000_000 }, (_, at) => at);
-    const native = await (await lancedb.connect(dirname(uri))).createTable(basename(uri, '.lance'), tableFromArrays({ id }));
+    const native = await (
+      await lancedb.connect(dirname(uri))
+    ).createTable(basename(uri, '.lance'), tableFromArrays({ id }));
     await native.add(tableFromArrays({ id: id.map((each) => each + 1_000_000) }));
     await native.createIndex('id');
     await native.delete('id % 3 = 0');
@@ -221,7 +255,12 @@ it('keeps stable row ids and row versions, and added and dropped columns', async
   await native.dropColumns(['tags']);
   await native.update({ where: 'id % 7 = 0', values: { day: 9 } });
   await native.delete('id % 13 = 0');
-  const read = () => plain(native.query().select(['id', 'day', 'twice', '_rowid', '_row_created_at_version', '_row_last_updated_at_version']));
+  const read = () =>
+    plain(
+      native
+        .query()
+        .select(['id', 'day', 'twice', '_rowid', '_row_created_at_version', '_row_last_updated_at_version']),
+    );
   const before = await read();
   await compact(uri);
   expect(sizes(uri)).toHaveLength(1);

@@ -23,7 +23,9 @@ describe('with one worker', () => {
     ['lanceWrite', { table: { uri: '/t' }, mode: 'upsert', sources: [] }, /sources.*mode/],
   ])('fails %s at once when it is started with %j past the client', async (type, input, message) => {
     const workflowId = crypto.randomUUID();
-    const { cause } = await failureOf(env.client.workflow.execute(type, { workflowId, taskQueue: env.taskQueue, args: [input] }));
+    const { cause } = await failureOf(
+      env.client.workflow.execute(type, { workflowId, taskQueue: env.taskQueue, args: [input] }),
+    );
     expect(cause).toMatchObject({ type: 'InvalidInput', nonRetryable: true, message: expect.stringMatching(message) });
     expect((await env.events(workflowId, 'activityTaskStarted')).every(({ attempt }) => attempt === 1)).toBe(true);
   });
@@ -43,7 +45,13 @@ describe('with one worker', () => {
     let progress;
     env.before('lance.commit', async () => (progress = await job.progress()));
     await job.result();
-    expect(progress).toMatchObject({ phase: 'committing', activity: 'rewriting fragments', tasksDone: 6, tasksTotal: 6, rows: 60 });
+    expect(progress).toMatchObject({
+      phase: 'committing',
+      activity: 'rewriting fragments',
+      tasksDone: 6,
+      tasksTotal: 6,
+      rows: 60,
+    });
     let [open, most] = [0, 0];
     for (const event of (await job.handle.fetchHistory()).events) {
       if (event.activityTaskScheduledEventAttributes) most = Math.max(most, ++open);

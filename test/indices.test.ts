@@ -7,27 +7,52 @@ import { storedCoverage } from '../dist/lance/indices.js';
 import { LocalStore } from '../dist/storage/local.js';
 import { expectFullCoverage, expectRightAnswers } from './support/answers.js';
 import { failureOf, raceCommit, useLance } from './support/harness.js';
-import { expectNoStrays, filesOf, idsOf, latestOf, makeTable, open, operationsSince, rewriteLatest, rows } from './support/tables.js';
+import {
+  expectNoStrays,
+  filesOf,
+  idsOf,
+  latestOf,
+  makeTable,
+  open,
+  operationsSince,
+  rewriteLatest,
+  rows,
+} from './support/tables.js';
 
 const env = useLance();
-const create = (uri, options = {}) => env.lance.createIndex({ table: { uri }, column: 'id', type: 'BTree', ...options });
+const create = (uri, options = {}) =>
+  env.lance.createIndex({ table: { uri }, column: 'id', type: 'BTree', ...options });
 const optimize = (uri, options = {}) => env.lance.optimizeIndices({ table: { uri }, ...options });
 const coverage = (uri) => latestOf(uri).segments.map((segment) => [...storedCoverage(latestOf(uri), segment)]);
 const partitions = (uri) =>
-  Promise.all(latestOf(uri).segments.map((segment) => readPartitions({ store: new LocalStore(uri) }, latestOf(uri), segment)));
-const createTable = async (uri, data) => (await lancedb.connect(dirname(uri), { readConsistencyInterval: 0 })).createTable(basename(uri, '.lance'), data);
+  Promise.all(
+    latestOf(uri).segments.map((segment) => readPartitions({ store: new LocalStore(uri) }, latestOf(uri), segment)),
+  );
+const createTable = async (uri, data) =>
+  (await lancedb.connect(dirname(uri), { readConsistencyInterval: 0 })).createTable(basename(uri, '.lance'), data);
 
 function vectors(count, type, values) {
   const child = makeData({ type, data: values.from({ length: count * 8 }, () => 1 + Math.random() * 200) });
-  return new Table({ vector: makeVector(makeData({ type: new FixedSizeList(8, new Field('item', type, true)), length: count, child })) });
+  return new Table({
+    vector: makeVector(makeData({ type: new FixedSizeList(8, new Field('item', type, true)), length: count, child })),
+  });
 }
 
 describe('createIndex', () => {
   it('commits even, contiguous segments in one version; a small table gets one', async () => {
     const uri = env.newUri();
     await makeTable(uri, { fragments: 9, size: 10 });
-    expect(await create(uri, { segmentRows: 40 })).toMatchObject({ name: 'id_idx', segmentsBuilt: 3, rowsIndexed: 90, versionAfter: 11 });
-    expect(coverage(uri)).toEqual([[0, 1, 2], [3, 4, 5], [6, 7, 8]]);
+    expect(await create(uri, { segmentRows: 40 })).toMatchObject({
+      name: 'id_idx',
+      segmentsBuilt: 3,
+      rowsIndexed: 90,
+      versionAfter: 11,
+    });
+    expect(coverage(uri)).toEqual([
+      [0, 1, 2],
+      [3, 4, 5],
+      [6, 7, 8],
+    ]);
     expect((await create(uri, { column: 'day', type: 'bitmap' })).segmentsBuilt).toBe(1);
     expectNoStrays(uri);
   });
@@ -38,17 +63,22 @@ describe('createIndex', () => {
     const fts = { column: 'text', type: 'inverted', options: { withPosition: true, customStopWords: ['echo'] } };
     await create(uri, { ...fts, fragmentIds: [2, 0, 2] });
     expect(await create(uri, fts)).toMatchObject({ fragmentsIndexed: 2 });
-    expect(coverage(uri)).toEqual([[0, 2], [1, 3]]);
+    expect(coverage(uri)).toEqual([
+      [0, 2],
+      [1, 3],
+    ]);
     expect((await create(uri, fts)).changed).toBe(false);
     const search = async (query) => (await (await open(uri)).query().fullTextSearch(query).limit(999).toArray()).length;
     expect(await search('echo')).toBe(0);
-    expect(await search(new lancedb.PhraseQuery('bravo delta', 'text'))).toBe((await idsOf(uri, `text LIKE '%bravo delta%'`)).length);
+    expect(await search(new lancedb.PhraseQuery('bravo delta', 'text'))).toBe(
+      (await idsOf(uri, `text LIKE '%bravo delta%'`)).length,
+    );
   });
 
   it.each([
     [{ column: 'nope' }, /no column "nope". Its columns are: id, day/],
     [{ type: 'fts' }, /fts index cannot be built on id/],
-    [{ column: 'text', type: 'fts', options: { language: 'Klingon' } }, /Klingon/],
+    [{ column: 'text', type: 'fts', options: { language: 'Klingon' } }, /options.language.*English/],
     [{ column: 'text', type: 'ivf_pq' }, /cannot be built on text/],
     [{ column: 'vector', type: 'ivf_pq' }, /Too few rows.*at least 256.*200 rows/],
     [{ column: 'vector', type: 'ivf_flat', options: { numPartitions: 500 } }, /Too few rows.*at least 500/],
@@ -60,7 +90,10 @@ describe('createIndex', () => {
     const uri = env.newUri();
     await makeTable(uri);
     const files = filesOf(uri);
-    expect(await failureOf(create(uri, options))).toMatchObject({ type: 'InvalidInput', message: expect.stringMatching(message) });
+    expect(await failureOf(create(uri, options))).toMatchObject({
+      type: 'InvalidInput',
+      message: expect.stringMatching(message),
+    });
     expect(filesOf(uri)).toEqual(files);
   });
 
@@ -74,7 +107,10 @@ describe('createIndex', () => {
       [{ column: 'text' }, /is of type fts/],
       [{ name: 'text_idx' }, /is on column text/],
       [{ column: 'vector', type: 'ivf_flat' }, /has distanceType "cosine"/],
-      [{ column: 'vector', type: 'ivf_flat', options: { distanceType: 'cosine', numPartitions: 4 } }, /has numPartitions 3/],
+      [
+        { column: 'vector', type: 'ivf_flat', options: { distanceType: 'cosine', numPartitions: 4 } },
+        /has numPartitions 3/,
+      ],
     ]) {
       expect((await failureOf(create(uri, other))).message).toMatch(message);
     }
@@ -93,7 +129,7 @@ describe('createIndex', () => {
     expect((await native.listIndices()).map(({ name }) => name).sort()).toEqual(['Odd name_idx', 'meta.userId_idx']);
     await expectFullCoverage(uri);
     expect(await native.query().where('meta.`userId` = 2').explainPlan()).toMatch(/ScalarIndexQuery/);
-    expect(await native.countRows('meta.`userId` = 2 AND `Odd name` = \'b\'')).toBe(1);
+    expect(await native.countRows("meta.`userId` = 2 AND `Odd name` = 'b'")).toBe(1);
   });
 
   it.each([
@@ -105,22 +141,30 @@ describe('createIndex', () => {
     const uri = env.newUri();
     const native = await createTable(uri, vectors(300, type, values));
     await native.add(vectors(3, type, values));
-    await create(uri, { column: 'vector', type: 'ivf_flat', segmentRows: 300, options: { distanceType, numPartitions: 5 } });
+    await create(uri, {
+      column: 'vector',
+      type: 'ivf_flat',
+      segmentRows: 300,
+      options: { distanceType, numPartitions: 5 },
+    });
     expect(await partitions(uri)).toEqual([5, 5]);
     await expectFullCoverage(uri);
   });
 
-  it.each(['lance.task', 'lance.commit'])('rebuilds the segments whose fragments were compacted before %s', async (activity) => {
-    const uri = env.newUri();
-    await makeTable(uri, { fragments: 8 });
-    env.before(activity, () => env.lance.compact({ table: { uri }, targetRows: 100, maxFragments: 2 }));
-    const job = await env.lance.start.createIndex({ table: { uri }, column: 'id', type: 'btree', segmentRows: 100 });
-    expect(await job.result()).toMatchObject({ segmentsBuilt: 4, conflicts: 1 });
-    expect(coverage(uri)).toEqual([[2, 3], [4, 5], [6, 7], [8]]);
-    expect(operationsSince(uri, 9)).toEqual(['rewrite', 'createIndex']);
-    await expectRightAnswers(uri, 'btree');
-    expectNoStrays(uri);
-  });
+  it.each(['lance.task', 'lance.commit'])(
+    'rebuilds the segments whose fragments were compacted before %s',
+    async (activity) => {
+      const uri = env.newUri();
+      await makeTable(uri, { fragments: 8 });
+      env.before(activity, () => env.lance.compact({ table: { uri }, targetRows: 100, maxFragments: 2 }));
+      const job = await env.lance.start.createIndex({ table: { uri }, column: 'id', type: 'btree', segmentRows: 100 });
+      expect(await job.result()).toMatchObject({ segmentsBuilt: 4, conflicts: 1 });
+      expect(coverage(uri)).toEqual([[2, 3], [4, 5], [6, 7], [8]]);
+      expect(operationsSince(uri, 9)).toEqual(['rewrite', 'createIndex']);
+      await expectRightAnswers(uri, 'btree');
+      expectNoStrays(uri);
+    },
+  );
 
   it('never overlaps an index of the same name that came meanwhile', async () => {
     const uri = env.newUri();
@@ -149,11 +193,15 @@ describe('optimizeIndices', () => {
     const before = latestOf(uri);
     const { indices } = await optimize(uri);
     expect(indices).toHaveLength(3);
-    for (const index of indices) expect(index).toMatchObject({ segmentsBefore: 1, segmentsAfter: 2, fragmentsBefore: 4, fragmentsAfter: 6 });
+    for (const index of indices)
+      expect(index).toMatchObject({ segmentsBefore: 1, segmentsAfter: 2, fragmentsBefore: 4, fragmentsAfter: 6 });
     expect(operationsSince(uri, before.version)).toEqual(['createIndex']);
     expect(latestOf(uri).fragments).toEqual(before.fragments);
     expect(latestOf(uri).segments.slice(0, 3)).toEqual(before.segments);
-    expect(await optimize(uri)).toMatchObject({ changed: false, indices: Array(3).fill({ segmentsAfter: 2, fragmentsAfter: 6 }) });
+    expect(await optimize(uri)).toMatchObject({
+      changed: false,
+      indices: Array(3).fill({ segmentsAfter: 2, fragmentsAfter: 6 }),
+    });
   });
 
   it('fills an index that was made on an empty table', async () => {
@@ -230,7 +278,9 @@ describe('optimizeIndices', () => {
     await native.createIndex('day');
     await native.add(rows(200, 10));
     expect((await failureOf(optimize(uri, { indices: [] }))).type).toBe('InvalidInput');
-    expect((await failureOf(optimize(uri, { indices: ['nope'] }))).message).toMatch(/no index named nope. Its indices are: id_idx, day_idx/);
+    expect((await failureOf(optimize(uri, { indices: ['nope'] }))).message).toMatch(
+      /no index named nope. Its indices are: id_idx, day_idx/,
+    );
     expect((await optimize(uri, { indices: ['id_idx', 'id_idx'] })).indices).toHaveLength(1);
     expect((await native.indexStats('day_idx')).numUnindexedRows).toBe(10);
   });
@@ -251,9 +301,14 @@ describe('optimizeIndices', () => {
     const native = await makeTable(uri);
     await native.createIndex('id');
     await native.add(rows(200, 10));
-    rewriteLatest(uri, (s) => s.with({ segments: s.segments.map((each) => ({ ...each, details: { ...each.details, typeUrl: '/x.Novel' } })) }));
+    rewriteLatest(uri, (s) =>
+      s.with({ segments: s.segments.map((each) => ({ ...each, details: { ...each.details, typeUrl: '/x.Novel' } })) }),
+    );
     const files = filesOf(join(uri, '_indices'));
-    expect(await optimize(uri)).toMatchObject({ changed: false, indices: [{ skipped: expect.stringContaining('/x.Novel') }] });
+    expect(await optimize(uri)).toMatchObject({
+      changed: false,
+      indices: [{ skipped: expect.stringContaining('/x.Novel') }],
+    });
     expect(filesOf(join(uri, '_indices'))).toEqual(files);
   });
 

@@ -11,7 +11,10 @@ const ours = step('append', 'replace', 'replace', 'replace', 'compact', 'compact
 const theirs = fc.option(step('add', 'delete', 'update', 'optimize'));
 
 it('random writes and upkeep, each raced by a native writer, leave the rows of a model', async () => {
-  const history = fc.record({ stable: fc.boolean(), steps: fc.array(fc.tuple(ours, theirs), { minLength: 8, maxLength: 8 }) });
+  const history = fc.record({
+    stable: fc.boolean(),
+    steps: fc.array(fc.tuple(ours, theirs), { minLength: 8, maxLength: 8 }),
+  });
   const property = fc.asyncProperty(history, async ({ stable, steps }) => {
     const uri = env.newUri();
     const table = { uri };
@@ -26,13 +29,22 @@ it('random writes and upkeep, each raced by a native writer, leave the rows of a
       const picked = (each) => each.day === day && each.id % 2 === count % 2;
       const where = `day = ${day} AND id % 2 = ${count % 2}`;
       const [act, change = (all) => all] = {
-        append: [() => env.lance.write({ table, mode: 'append', sources, rowsPerFragment: 2 }), (all) => [...all, ...added]],
-        replace: [() => env.lance.overwriteWhere({ table, predicate: `day = ${day}`, sources }), (all) => [...all.filter((each) => each.day !== day), ...added]],
+        append: [
+          () => env.lance.write({ table, mode: 'append', sources, rowsPerFragment: 2 }),
+          (all) => [...all, ...added],
+        ],
+        replace: [
+          () => env.lance.overwriteWhere({ table, predicate: `day = ${day}`, sources }),
+          (all) => [...all.filter((each) => each.day !== day), ...added],
+        ],
         compact: [() => env.lance.compact({ table, targetRows: 10 + 5 * count })],
         optimizeIndices: [() => env.lance.optimizeIndices({ table })],
         add: [() => count > 0 && native.add(added), (all) => [...all, ...added]],
         delete: [() => native.delete(where), (all) => all.filter((each) => !picked(each))],
-        update: [() => native.update({ where, values: { day: 3 } }), (all) => all.map((each) => (picked(each) ? { ...each, day: 3 } : each))],
+        update: [
+          () => native.update({ where, values: { day: 3 } }),
+          (all) => all.map((each) => (picked(each) ? { ...each, day: 3 } : each)),
+        ],
         optimize: [() => native.optimize({ cleanupOlderThan: new Date() })],
       }[kind];
       await act();

@@ -3,11 +3,24 @@ import * as lancedb from '@lancedb/lancedb';
 import { describe, expect, it } from 'vitest';
 import { expectRightAnswers } from './support/answers.js';
 import { failureOf, raceCommit, useLance } from './support/harness.js';
-import { expectNoStrays, filesOf, idsOf, latestOf, makeTable, open, operationsSince, plain, row, rows, rowsOf } from './support/tables.js';
+import {
+  expectNoStrays,
+  filesOf,
+  idsOf,
+  latestOf,
+  makeTable,
+  open,
+  operationsSince,
+  plain,
+  row,
+  rows,
+  rowsOf,
+} from './support/tables.js';
 
 const env = useLance();
 const NEW = rows(1000, 3, { day: 3 });
-const replace = (uri, options = {}) => env.lance.overwriteWhere({ table: { uri }, predicate: 'day = 3', sources: [{ rows: NEW }], ...options });
+const replace = (uri, options = {}) =>
+  env.lance.overwriteWhere({ table: { uri }, predicate: 'day = 3', sources: [{ rows: NEW }], ...options });
 const notDay3 = (all) => all.filter(({ day }) => day !== 3);
 
 it('replaces the matching rows in one version, and leaves the addresses and indices of the others', async () => {
@@ -136,10 +149,16 @@ it('leaves the outcome of some serial order when eight run at once', async () =>
   const uri = env.newUri();
   await makeTable(uri);
   const jobs = Array.from({ length: 8 }, (_, at) => ({ day: at % 3, added: rows(1000 + 10 * at, 2, { day: at % 3 }) }));
-  const results = await Promise.all(jobs.map(({ day, added }) => replace(uri, { predicate: `day = ${day}`, sources: [{ rows: added }] })));
-  const inOrder = jobs.toSorted((left, right) => results[jobs.indexOf(left)].versionAfter - results[jobs.indexOf(right)].versionAfter);
+  const results = await Promise.all(
+    jobs.map(({ day, added }) => replace(uri, { predicate: `day = ${day}`, sources: [{ rows: added }] })),
+  );
+  const inOrder = jobs.toSorted(
+    (left, right) => results[jobs.indexOf(left)].versionAfter - results[jobs.indexOf(right)].versionAfter,
+  );
   for (const day of [0, 1, 2]) {
-    expect(await idsOf(uri, `day = ${day}`)).toEqual(inOrder.findLast((job) => job.day === day).added.map(({ id }) => id));
+    expect(await idsOf(uri, `day = ${day}`)).toEqual(
+      inOrder.findLast((job) => job.day === day).added.map(({ id }) => id),
+    );
   }
   expectNoStrays(uri);
 });
@@ -149,7 +168,10 @@ describe('readVersion', () => {
     ['added', (native) => native.add(rows(503, 1))],
     ['deleted', (native) => native.delete('id = 3')],
     ['updated', (native) => native.update({ where: 'id = 3', values: { text: 'other' } })],
-    ['updated and then compacted', (native) => native.update({ where: 'id = 3', values: { text: 'other' } }).then(() => native.optimize())],
+    [
+      'updated and then compacted',
+      (native) => native.update({ where: 'id = 3', values: { text: 'other' } }).then(() => native.optimize()),
+    ],
   ])('fails when matching rows were %s since, before the job or during it', async (_, change) => {
     for (const during of [false, true]) {
       const uri = env.newUri();

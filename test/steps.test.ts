@@ -16,15 +16,23 @@ async function produce(target, { from, count, day = 3, failures = 0 }) {
   return receipt;
 }
 
-const env = useLance({}, { workflowsPath: fileURLToPath(new URL('pipelines/write-steps.js', import.meta.url)), activities: { produce } });
-const start = (type, ...args) => env.client.workflow.start(type, { workflowId: crypto.randomUUID(), taskQueue: env.taskQueue, args });
+const env = useLance(
+  {},
+  { workflowsPath: fileURLToPath(new URL('pipelines/write-steps.js', import.meta.url)), activities: { produce } },
+);
+const start = (type, ...args) =>
+  env.client.workflow.start(type, { workflowId: crypto.randomUUID(), taskQueue: env.taskQueue, args });
 const run = async (type, ...args) => (await start(type, ...args)).result();
 const day3 = (uri) => ({ table: { uri }, mode: 'overwriteWhere', predicate: 'day = 3' });
 
 it('replaces a day with the rows of parallel activities, once each and none through history', async () => {
   const uri = env.newUri();
   await makeTable(uri);
-  const parts = [{ from: 1000, count: 2, failures: 2 }, { from: 1002, count: 1 }, { from: 0, count: 0 }];
+  const parts = [
+    { from: 1000, count: 2, failures: 2 },
+    { from: 1002, count: 1 },
+    { from: 0, count: 0 },
+  ];
   const handle = await start('pipeline', day3(uri), parts);
   expect(await handle.result()).toMatchObject({ rowsWritten: 3, rowsDeleted: 40, versionAfter: 6 });
   expect(await idsOf(uri, 'day = 3')).toEqual([1000, 1001, 1002]);
@@ -63,8 +71,12 @@ it('leaves the table as it was after an abort, a failed activity, stray rows or 
   const part = { from: 1000, count: 2 };
   await run('byHand', day3(uri), part, 'abort');
   await failureOf(run('pipeline', day3(uri), [{ ...part, failures: 3 }]));
-  expect((await failureOf(run('pipeline', day3(uri), [{ ...part, day: 4 }]))).cause.cause.message).toMatch(/2 of the new rows/);
-  expect((await failureOf(run('byHand', day3(uri), part, 'foreign'))).cause.message).toMatch(/not a receipt of this write/);
+  expect((await failureOf(run('pipeline', day3(uri), [{ ...part, day: 4 }]))).cause.cause.message).toMatch(
+    /2 of the new rows/,
+  );
+  expect((await failureOf(run('byHand', day3(uri), part, 'foreign'))).cause.message).toMatch(
+    /not a receipt of this write/,
+  );
   expect((await failureOf(run('byHand', day3(uri), part, 'forgotten'))).cause.message).toMatch(/array of receipts/);
   expect(filesOf(uri)).toEqual(files);
   expect((await run('byHand', day3(uri), part, 'twice')).rowsWritten).toBe(2);

@@ -4,10 +4,23 @@ import * as lancedb from '@lancedb/lancedb';
 import { Binary, Field, Int32, Schema, Table, tableFromArrays, tableToIPC, vectorFromArray } from 'apache-arrow';
 import { describe, expect, it } from 'vitest';
 import { failureOf, raceCommit, useLance } from './support/harness.js';
-import { expectNoStrays, filesOf, idsOf, latestOf, makeTable, open, operationsSince, plain, rows, rowsOf, versionsOf } from './support/tables.js';
+import {
+  expectNoStrays,
+  filesOf,
+  idsOf,
+  latestOf,
+  makeTable,
+  open,
+  operationsSince,
+  plain,
+  rows,
+  rowsOf,
+  versionsOf,
+} from './support/tables.js';
 
 const env = useLance();
-const write = (uri, mode, newRows, options = {}) => env.lance.write({ table: { uri }, mode, sources: [{ rows: newRows }], ...options });
+const write = (uri, mode, newRows, options = {}) =>
+  env.lance.write({ table: { uri }, mode, sources: [{ rows: newRows }], ...options });
 
 describe('create', () => {
   it('makes version 1 with all the rows, cut into fragments in order', async () => {
@@ -15,8 +28,19 @@ describe('create', () => {
     const file = `${uri}.arrow`;
     const id = Int32Array.from({ length: 1000 }, (_, at) => at);
     writeFileSync(file, tableToIPC(tableFromArrays({ id }), 'file'));
-    const result = await env.lance.write({ table: { uri }, mode: 'create', sources: [{ uri: file }], rowsPerFragment: 5 });
-    expect(result).toMatchObject({ changed: true, versionBefore: 0, versionAfter: 1, rowsWritten: 1000, fragmentsWritten: 200 });
+    const result = await env.lance.write({
+      table: { uri },
+      mode: 'create',
+      sources: [{ uri: file }],
+      rowsPerFragment: 5,
+    });
+    expect(result).toMatchObject({
+      changed: true,
+      versionBefore: 0,
+      versionAfter: 1,
+      rowsWritten: 1000,
+      fragmentsWritten: 200,
+    });
     expect((await (await open(uri)).query().toArrow()).getChild('id').toArray()).toEqual(id);
     expect(operationsSince(uri, 0)).toEqual(['overwrite']);
     expectNoStrays(uri);
@@ -25,7 +49,10 @@ describe('create', () => {
   it('refuses a table that exists', async () => {
     const uri = env.newUri();
     await makeTable(uri);
-    expect(await failureOf(write(uri, 'create', rows(0, 1)))).toMatchObject({ type: 'TableExists', nonRetryable: true });
+    expect(await failureOf(write(uri, 'create', rows(0, 1)))).toMatchObject({
+      type: 'TableExists',
+      nonRetryable: true,
+    });
   });
 
   it('loses to a faster creator without touching its rows', async () => {
@@ -77,8 +104,16 @@ describe('append', () => {
     const uri = env.newUri();
     await makeTable(uri);
     const files = filesOf(uri);
-    expect(await write(uri, 'append', [])).toMatchObject({ changed: false, versionBefore: 5, versionAfter: 5, rowsWritten: 0 });
-    expect(await write(uri, 'append', rows(0, 7), { dryRun: true })).toMatchObject({ changed: false, plan: { tasks: 1, rows: 7 } });
+    expect(await write(uri, 'append', [])).toMatchObject({
+      changed: false,
+      versionBefore: 5,
+      versionAfter: 5,
+      rowsWritten: 0,
+    });
+    expect(await write(uri, 'append', rows(0, 7), { dryRun: true })).toMatchObject({
+      changed: false,
+      plan: { tasks: 1, rows: 7 },
+    });
     expect(filesOf(uri)).toEqual(files);
   });
 
@@ -86,7 +121,10 @@ describe('append', () => {
     const uri = env.newUri();
     const native = await makeTable(uri, { fragments: 1, size: 3, stable: true });
     raceCommit(uri, () => native.add(rows(3, 2)));
-    expect(await write(uri, 'append', rows(5, 3), { rowsPerFragment: 2 })).toMatchObject({ versionAfter: 4, conflicts: 1 });
+    expect(await write(uri, 'append', rows(5, 3), { rowsPerFragment: 2 })).toMatchObject({
+      versionAfter: 4,
+      conflicts: 1,
+    });
     await native.add(rows(8, 1));
     const found = await plain(native.query().select(['id', '_rowid', '_row_created_at_version']));
     expect(found.map((each) => each._rowid)).toEqual([0, 1, 2, 3, 4, 5, 6, 7, 8]);
@@ -111,13 +149,16 @@ describe('append', () => {
     await native.dropColumns(['day', 'tags', 'vector']);
     await native.addColumns([{ name: 'extra', valueSql: 'id + 10' }]);
     await write(uri, 'append', [{ extra: 7, text: 'new', id: 1 }]);
-    expect(await rowsOf(uri)).toMatchObject([{ id: 0, extra: 10 }, { id: 1, text: 'new', extra: 7 }]);
+    expect(await rowsOf(uri)).toMatchObject([
+      { id: 0, extra: 10 },
+      { id: 1, text: 'new', extra: 7 },
+    ]);
   });
 
   it('rebases over a nullable column that was added meanwhile, and fails over one that was replaced', async () => {
     const uri = env.newUri();
     const native = await makeTable(uri, { fragments: 1, size: 1 });
-    raceCommit(uri, () => native.addColumns(new Field('extra', new Int32(), true)));
+    raceCommit(uri, () => native.addColumns([{ name: 'extra', valueSql: 'CAST(NULL AS INT)' }]));
     await write(uri, 'append', rows(1, 1));
     expect(await rowsOf(uri)).toMatchObject([{ id: 0 }, { id: 1, extra: null }]);
 
@@ -131,14 +172,26 @@ describe('append', () => {
 
   it('brings blob sidecars along, also through a compaction', async () => {
     const uri = env.newUri();
-    const schema = new Schema([new Field('id', new Int32()), lancedb.blob('body', { inlineSizeThreshold: 16, dedicatedSizeThreshold: 1024 })]);
+    const schema = new Schema([
+      new Field('id', new Int32()),
+      lancedb.blob('body', { inlineSizeThreshold: 16, dedicatedSizeThreshold: 1024 }),
+    ]);
     await (await lancedb.connect(dirname(uri))).createEmptyTable(basename(uri, '.lance'), schema);
     const bodies = [4, 500, 5000, 600].map((size, id) => Buffer.alloc(size, id + 1));
     const file = `${uri}.arrow`;
-    writeFileSync(file, tableToIPC(new Table({ id: vectorFromArray([0, 1, 2, 3], new Int32()), body: vectorFromArray(bodies, new Binary()) }), 'file'));
+    writeFileSync(
+      file,
+      tableToIPC(
+        new Table({ id: vectorFromArray([0, 1, 2, 3], new Int32()), body: vectorFromArray(bodies, new Binary()) }),
+        'file',
+      ),
+    );
     const read = async () => {
       const table = await open(uri);
-      return table.fetchBlobs('body', (await table.query().select(['id']).withRowId().toArray()).map((each) => each._rowid));
+      return table.fetchBlobs(
+        'body',
+        (await table.query().select(['id']).withRowId().toArray()).map((each) => each._rowid),
+      );
     };
     await env.lance.write({ table: { uri }, mode: 'append', sources: [{ uri: file }], rowsPerFragment: 2 });
     expect(await read()).toEqual(bodies);
@@ -155,7 +208,10 @@ describe('overwrite', () => {
     await native.createIndex('id');
     const types = (await native.schema()).fields.map(String);
     await write(uri, 'overwrite', rows(500, 2));
-    expect(await plain(native.query().select(['id', '_rowid']))).toEqual([{ id: 500, _rowid: 200 }, { id: 501, _rowid: 201 }]);
+    expect(await plain(native.query().select(['id', '_rowid']))).toEqual([
+      { id: 500, _rowid: 200 },
+      { id: 501, _rowid: 201 },
+    ]);
     expect((await native.schema()).fields.map(String)).toEqual(types);
     expect(await native.listIndices()).toEqual([]);
     expect(latestOf(uri).fragments.map(({ id }) => id)).toEqual([4]);

@@ -15,6 +15,16 @@ export const INDEX_TYPES = [
 ] as const;
 export type IndexType = (typeof INDEX_TYPES)[number];
 
+const LANGUAGES =
+  `Arabic Danish Dutch English Finnish French German Greek Hungarian Italian Norwegian Portuguese Romanian
+  Russian Spanish Swedish Tamil Turkish`.split(/\s+/);
+
+/** In any case. LanceDB aborts the whole process on a language that it does not know. */
+const language = z
+  .string()
+  .transform((name) => name.charAt(0).toUpperCase() + name.slice(1).toLowerCase())
+  .pipe(z.enum(LANGUAGES));
+
 /** LanceDB's own index options, under its names and with its defaults. */
 const indexOptions = z
   .strictObject({
@@ -28,7 +38,7 @@ const indexOptions = z
     efConstruction: positiveInt,
     withPosition: z.boolean(),
     baseTokenizer: z.string(),
-    language: z.string(),
+    language,
     maxTokenLength: positiveInt,
     lowercase: z.boolean(),
     stem: z.boolean(),

@@ -115,10 +115,13 @@ export function aroundManifestPut(uri: string, around: (put: () => Promise<boole
 
 /** Lets another writer in between a job's last look at the table and its first put. */
 export function raceCommit(uri: string, rival: () => Promise<unknown>) {
+  let racing;
   aroundManifestPut(uri, async (put, nth) => {
-    if (nth === 0) await rival();
+    if (nth === 0) await (racing = rival());
     return put();
   });
+  // To the job, an error of the rival looks like a passing fault of the store.
+  onTestFinished(async () => void (await racing));
 }
 
 /** The failure that a job ends with. */

@@ -5,7 +5,11 @@ import { pathToFileURL } from 'node:url';
 import * as lancedb from '@lancedb/lancedb';
 import { Field, FixedSizeList, Float32, Int32, List, Schema, Utf8 } from 'apache-arrow';
 import { expect } from 'vitest';
-import { decodeInlineTransaction, decodeManifestFile, encodeManifestFile } from '../../dist/lance/format/manifest-file.js';
+import {
+  decodeInlineTransaction,
+  decodeManifestFile,
+  encodeManifestFile,
+} from '../../dist/lance/format/manifest-file.js';
 import { dataPath, deletionPath, segmentFolder, sidecarFolder } from '../../dist/lance/format/paths.js';
 
 export const DIMENSIONS = 16;
