@@ -4,7 +4,8 @@ import { CompressionType, setCompressionCodec, tableFromIPC } from '@uwdata/flec
 import { Decompress } from 'fzstd';
 import { LanceError, messageOf } from '../contract/failures.js';
 import { storeOfBase, type TableWithBases } from './bases.js';
-import { decodeBitmap, encodeBitmap, union, type Ids } from './format/bitmap.js';
+import { decodeBitmap, difference, encodeBitmap, union, type Ids } from './format/bitmap.js';
+import { sameDeletions } from './format/fragment.js';
 import { DeletionFileSchema, type Fragment } from './format/lance_pb.js';
 import { deletionPath } from './format/paths.js';
 import type { Snapshot } from './snapshot.js';
@@ -25,6 +26,19 @@ export async function readDeletions(table: TableWithBases, snapshot: Snapshot, f
     throw new LanceError('DamagedTable', `${what} holds ${offsets.length} rows; the manifest says ${deletions.count}.`);
   }
   return offsets;
+}
+
+/** Whether every row that was deleted in `before` still is. A restore can bring rows back. */
+export async function keepsDeletions(
+  table: TableWithBases,
+  latest: Snapshot,
+  before: Fragment,
+  now: Fragment,
+): Promise<boolean> {
+  if (!before.deletions || sameDeletions(before, now)) return true;
+  // A cleanup may have taken the older file.
+  const was = await readDeletions(table, latest, before).catch(() => undefined);
+  return was !== undefined && difference(was, await readDeletions(table, latest, now)).length === 0;
 }
 
 /** The fragment with exactly these rows deleted, and the file that has to exist for it. */

@@ -49,6 +49,15 @@ export function hasBlobSidecars(snapshot: Snapshot): boolean {
   );
 }
 
+/** A scan gives only the position of a column marked as an old-style blob, and the bytes of the same column unmarked. */
+export function withInlineBlobs(snapshot: Snapshot): Snapshot {
+  const fields = snapshot.manifest.fields.map((field) => {
+    const { 'lance-encoding:blob': _mark, ...metadata } = field.metadata;
+    return field.logicalType === 'large_binary' ? { ...field, metadata } : field;
+  });
+  return snapshot.with({ manifest: { fields } });
+}
+
 /**
  * Whether data files written for the schema of `written` mean the same in `latest`. They do if it has only gained
  * nullable columns, which such files read as null.

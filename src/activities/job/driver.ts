@@ -124,6 +124,7 @@ export class Driver {
       readJson<RoundRecord>(table.store, staging.round(round + 1)),
       this.jobs.readPinned(job, record.pinnedCopy),
       pLimit(32).map(record.tasks, async (task, index) => {
+        if (record.delegated) return { task };
         if (failureOf.has(index)) return { task, failure: failureOf.get(index) };
         const result = await readJson<TaskRecord>(table.store, staging.taskResult(round, index));
         if (!result) throw jobLost(job.ref, table.store.local);
@@ -154,9 +155,10 @@ export class Driver {
   }
 }
 
-function isSmall({ tasks, handOver, taskQueue }: TasksRecord): boolean {
+function isSmall({ tasks, handOver, delegated, taskQueue }: TasksRecord): boolean {
   return (
     !handOver &&
+    !delegated &&
     taskQueue === undefined &&
     tasks.length <= SHORT_CUT.tasks &&
     sum(tasks, ({ rows }) => rows) <= SHORT_CUT.rows &&

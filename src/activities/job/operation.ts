@@ -28,6 +28,8 @@ export interface Round<State, T extends Task> {
   taskQueue?: string;
   /** Go back to the workflow even if the round is small enough to run inside the activity that planned it. */
   handOver?: boolean;
+  /** Users' own activities do the tasks, so the workflow always gets them and they leave no output. */
+  delegated?: boolean;
 }
 
 export interface TaskContext<State> {

@@ -1,0 +1,56 @@
+// Resolves a version number, a tag or a time to one stored version.
+import * as z from 'zod';
+import { LanceError } from '../contract/failures.js';
+import { collect } from '../storage/store.js';
+import type { Snapshot } from './snapshot.js';
+import type { Table } from './table.js';
+import { latestName, readVersion, versionNames } from './versions.js';
+
+const tagFile = z.object({ version: z.int(), branch: z.string().nullish() });
+
+/** The version that at most one of these names, or else `latest`. `asOf` is in milliseconds since 1970. */
+export async function findVersion(
+  table: Table,
+  latest: Snapshot,
+  wanted: { version?: number; tag?: string; asOf?: number },
+): Promise<Snapshot> {
+  if (wanted.asOf !== undefined) return versionAsOf(table, latest, wanted.asOf);
+  const version = wanted.tag === undefined ? wanted.version : await taggedVersion(table, wanted.tag);
+  if (version === undefined || version === latest.version) return latest;
+  const name = version < latest.version ? await latestName(table) : undefined;
+  const stored = name && (await readVersion(table, { ...name, version }));
+  if (stored) return stored.snapshot;
+  const why = version > latest.version ? `its latest is ${latest.version}` : 'it has been cleaned up';
+  throw new LanceError('InvalidInput', `${table.store.uri} has no version ${version}: ${why}.`);
+}
+
+async function taggedVersion({ store }: Table, tag: string): Promise<number> {
+  const bytes = /^[\p{L}\p{N}._-]+$/u.test(tag) ? await store.get(`_refs/tags/${tag}.json`) : undefined;
+  if (!bytes) throw new LanceError('InvalidInput', `${store.uri} has no tag "${tag}".`);
+  const { version, branch } = tagFile.parse(JSON.parse(new TextDecoder().decode(bytes)));
+  if (!branch) return version;
+  throw new LanceError('InvalidInput', `The tag "${tag}" is on the branch "${branch}". Use a tag of the main branch.`);
+}
+
+async function versionAsOf(table: Table, latest: Snapshot, time: number): Promise<Snapshot> {
+  if (madeAt(latest) <= time) return latest;
+  const names = (await collect(versionNames(table))).filter(({ version }) => version <= latest.version);
+  names.sort((left, right) => left.version - right.version);
+  let [low, high, found] = [0, names.length - 1, undefined as Snapshot | undefined];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    const snapshot = (await readVersion(table, names[middle]!))?.snapshot;
+    if (snapshot && madeAt(snapshot) > time) high = middle;
+    else [low, found] = [middle + 1, snapshot];
+  }
+  // Across a gap, the version that was current then may be one that is gone.
+  if (found && names[low]?.version === found.version + 1) return found;
+  throw new LanceError(
+    'InvalidInput',
+    `${table.store.uri} has no version as of ${new Date(time).toISOString()}: it did not exist yet, or its versions of that time have been cleaned up.`,
+  );
+}
+
+function madeAt({ manifest: { timestamp } }: Snapshot): number {
+  return Number(timestamp?.seconds ?? 0) * 1000 + Math.floor((timestamp?.nanos ?? 0) / 1e6);
+}
