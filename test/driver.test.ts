@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { rmSync } from 'node:fs';
+import { cancelled, heartbeat } from '@temporalio/activity';
 import { CancelledFailure } from '@temporalio/client';
 import { describe, expect, it } from 'vitest';
 import { failureOf, raceCommit, useLance } from './support/harness.js';
@@ -67,6 +68,19 @@ describe('with one worker', () => {
     env.before('lance.task', async () => (await job).cancel());
     expect(await failureOf((await job).result())).toBeInstanceOf(CancelledFailure);
     expect(filesOf(uri)).toEqual(files);
+    expectNoStrays(uri);
+  });
+
+  it('ends as cancelled when a task fails after the cancellation', async () => {
+    const { uri, input } = await compaction(env, 3);
+    const job = env.lance.start.compact(input);
+    env.before('lance.task', async () => {
+      await (await job).cancel();
+      const beating = setInterval(heartbeat, 50);
+      await cancelled().catch(() => clearInterval(beating));
+      throw new Error('503');
+    });
+    expect(await failureOf((await job).result())).toBeInstanceOf(CancelledFailure);
     expectNoStrays(uri);
   });
 

@@ -121,12 +121,18 @@ describe('createIndex', () => {
 
   it('indexes nested columns and names that need quoting', async () => {
     const uri = env.newUri();
-    const native = await createTable(uri, [{ meta: { userId: 1 }, 'Odd name': 'a' }]);
+    const native = await createTable(uri, [{ meta: { userId: 1, bio: 'pilot' }, 'Odd name': 'a' }]);
     await create(uri, { column: 'meta.userId' });
+    await create(uri, { column: 'meta.bio', type: 'fts' });
     await create(uri, { column: 'Odd name', type: 'bitmap' });
-    await native.add([{ meta: { userId: 2 }, 'Odd name': 'b' }]);
+    await native.add([{ meta: { userId: 2, bio: 'sailor' }, 'Odd name': 'b' }]);
     await optimize(uri);
-    expect((await native.listIndices()).map(({ name }) => name).sort()).toEqual(['Odd name_idx', 'meta.userId_idx']);
+    expect((await native.listIndices()).map(({ name }) => name).sort()).toEqual([
+      'Odd name_idx',
+      'meta.bio_idx',
+      'meta.userId_idx',
+    ]);
+    expect(await native.query().fullTextSearch('sailor').toArray()).toHaveLength(1);
     await expectFullCoverage(uri);
     expect(await native.query().where('meta.`userId` = 2').explainPlan()).toMatch(/ScalarIndexQuery/);
     expect(await native.countRows("meta.`userId` = 2 AND `Odd name` = 'b'")).toBe(1);

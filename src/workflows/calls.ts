@@ -2,6 +2,7 @@ import { msToNumber } from '@temporalio/common/time';
 import {
   ActivityFailure,
   ApplicationFailure,
+  CancelledFailure,
   ChildWorkflowFailure,
   isCancellation,
   scheduleActivity,
@@ -34,7 +35,12 @@ export function callsFor(input: unknown): Calls {
     cancellationType: 'WAIT_CANCELLATION_COMPLETED',
     retry: { initialInterval: '200ms', maximumInterval: '30s', maximumAttempts: 25 },
   };
-  const retry = { initialInterval: '200ms', maximumAttempts: 6 } as const;
+  // The overall limit keeps a store that asks for long waits from holding up a cancellation.
+  const finishing = {
+    retry: { initialInterval: '200ms', maximumAttempts: 4 },
+    scheduleToCloseTimeout: '5m',
+    summary: 'Remove staging',
+  } as const;
   return {
     settings: { heartbeatTimeout },
     options,
@@ -43,12 +49,11 @@ export function callsFor(input: unknown): Calls {
       scheduleActivity('lance.task', [{ job, round, task }], {
         ...options,
         taskQueue,
-        summary: codeSpan(labels[task] ?? `task ${task + 1}`),
+        summary: plainSummary(labels[task] ?? `task ${task + 1}`),
       }),
     commit: (request) => scheduleActivity('lance.commit', [request], { ...options, summary: 'Commit' }),
-    finish: (job) => scheduleActivity('lance.finish', [job], { ...options, retry, summary: 'Remove staging' }),
-    finishHere: (job) =>
-      scheduleLocalActivity('lance.finish', [job], { startToCloseTimeout: '1m', retry, summary: 'Remove staging' }),
+    finish: (job) => scheduleActivity('lance.finish', [job], { ...options, ...finishing }),
+    finishHere: (job) => scheduleLocalActivity('lance.finish', [job], { startToCloseTimeout: '1m', ...finishing }),
   };
 }
 
@@ -56,12 +61,19 @@ export function callsFor(input: unknown): Calls {
 export function failureOf(error: unknown): unknown {
   if (!(error instanceof ActivityFailure || error instanceof ChildWorkflowFailure) || isCancellation(error))
     return error;
+  // The activity would have been tried again, had the job not been cancelled.
+  if (error.retryState === 'CANCEL_REQUESTED') return new CancelledFailure('The job was cancelled');
   if (error.cause instanceof ApplicationFailure) return error.cause;
   return ApplicationFailure.create({
     type: 'Unavailable',
     message: error.cause?.message ?? error.message,
     cause: error,
   });
+}
+
+/** Some views of the UI render Markdown and others do not, so only text that needs it becomes a code span. */
+function plainSummary(label: string): string {
+  return /^[a-z\d]+([ ,:_.-]+[a-z\d]+)*$/i.test(label) && !/ _|_ |www\./.test(label) ? label : codeSpan(label);
 }
 
 /** The input is not validated yet. The first activity reports a wrong value; until then the default serves. */

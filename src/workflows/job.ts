@@ -166,7 +166,7 @@ function throwIfCancelled(): void {
 function isOwnFault(error: unknown): boolean {
   const failure = failureOf(error);
   const general = ['JobLost', 'PermissionDenied', 'StorageFull', 'UnsupportedTable'];
-  return !isCancellation(error) && !(failure instanceof ApplicationFailure && general.includes(failure.type ?? ''));
+  return !isCancellation(failure) && !(failure instanceof ApplicationFailure && general.includes(failure.type ?? ''));
 }
 
 /** An activity that can commit and runs out of retries may have committed, unseen. */

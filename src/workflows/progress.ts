@@ -79,7 +79,7 @@ function describe({
     `**Phase:** ${phase === 'running' ? escapeMarkdown(activity) : phase} (round ${round})`,
     `**Tasks:** ${grouped(tasksDone)} of ${grouped(tasksTotal)}`,
     `**Rows:** ${grouped(rows)}`,
-    `**Bytes:** ${grouped(bytes / 1024 / 1024)} MB`,
+    `**Bytes:** ${bytes < 2 ** 24 ? grouped(bytes) : `${grouped(bytes / 2 ** 20)} MB`}`,
     `**Conflicts:** ${conflicts}`,
     ...(etaMs === undefined ? [] : [`**ETA:** ${grouped(etaMs / 1000)} s`]),
   ]

@@ -38,7 +38,7 @@ export async function planJoinings(
     const uncovered = runs.flatMap((run) => [...run]).filter(({ id }) => !index.segmentOf.has(id));
     const { swap, replaced } = await planSwap(table, latest, indices, index, { uncovered, segments: [...segments] });
     const stale = replaced.filter((live) => !segments.has(live) && live.fragments.length > 0);
-    const order = { index: index.name, fieldId: index.fieldIds[0]!, recipe: recipeLike(index)! };
+    const order = { index: index.name, fieldId: index.fieldIds[0]!, recipe: recipeLike(latest, index)! };
     swaps.push(swap);
     tasks.push(...[...runs.map(byId), ...stale.map((live) => live.fragments)].map((run) => segmentTask(order, run)));
   }

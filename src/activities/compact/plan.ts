@@ -46,7 +46,7 @@ export async function planCompaction(
     const orders = routes[at]!.rebuilt.map(({ index }) => ({
       index: index.name,
       fieldId: index.fieldIds[0]!,
-      recipe: recipeLike(index)!,
+      recipe: recipeLike(latest, index)!,
     }));
     const segments = orders.length > 0 ? { orders, firstFragmentId: 0 } : undefined;
     return { ...fragmentTask('rewrite', group), bytes: sum(group, sizeOf), segments };

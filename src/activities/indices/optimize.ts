@@ -39,7 +39,7 @@ export const optimizeIndices: Operation<Input, State, SegmentTask, BuiltSegment,
       if (!upkeep) continue;
       const { swap, runs } = upkeep;
       const order = { index: index.name, fieldId: index.fieldIds[0]!, recipe: upkeep.recipe };
-      if ('settings' in order.recipe && runs.length > 1) {
+      if (index.kind?.vector && 'settings' in order.recipe && runs.length > 1) {
         const model = before.models.find(([name]) => name === index.name)?.[1];
         if (model) order.recipe = { model };
         else training.push(trainingTask(index.name, order.fieldId, order.recipe.settings, runs.flat()));

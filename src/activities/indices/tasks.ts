@@ -2,12 +2,16 @@ import { LanceError } from '../../contract/failures.js';
 import { liveRows } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
 import type { Index } from '../../lance/indices.js';
+import { columnOf } from '../../lance/schema.js';
+import type { Snapshot } from '../../lance/snapshot.js';
 import type { Job } from '../job/job.js';
 import { sum, type Task, type TaskContext } from '../job/operation.js';
 import { fragmentTask, splitRuns } from '../job/runs.js';
 import { buildSegment, type BuiltSegment, type Recipe, type SegmentOrder } from './segment.js';
 import { partitionsFor, trainingSample } from './vector.js';
 import type { Settings } from './settings.js';
+
+const PLAIN_TYPES = ['btree', 'bitmap', 'label_list', 'fm'] as const;
 
 export interface SegmentTask extends Task, SegmentOrder {
   fragmentIds: number[];
@@ -36,7 +40,10 @@ export function trainingTask(
 }
 
 /** New segments follow the largest, whose model has seen the most. `undefined` for a vector index not yet trained. */
-export function recipeLike({ segments, kind }: Index): Recipe | undefined {
+export function recipeLike(snapshot: Snapshot, { segments, kind, fieldIds }: Index): Recipe | undefined {
+  // Lance cannot follow an example of these types on a nested column, and they have no settings to keep.
+  const plain = PLAIN_TYPES.find((type) => type === kind?.type);
+  if (plain && columnOf(snapshot, fieldIds[0]!) !== fieldIds[0]) return { settings: { type: plain, options: {} } };
   const trained = segments.filter(
     ({ segment, coverage }) => !kind?.vector || segment.files.length > 0 || coverage.size > 0,
   );
