@@ -46,7 +46,3 @@ export function propertiesUnder(properties: Record<string, string>, prefix: stri
   const matching = Object.entries(properties).filter(([name]) => name.startsWith(prefix));
   return Object.fromEntries(matching.map(([name, value]) => [name.slice(prefix.length), value]));
 }
-
-export async function isEmpty(items: AsyncIterable<unknown>): Promise<boolean> {
-  return (await items[Symbol.asyncIterator]().next()).done === true;
-}

@@ -1,5 +1,5 @@
 import { LanceError } from '../contract/failures.js';
-import { pruneEmptyFolders } from '../storage/local-folders.js';
+import { removeEmptyTable } from '../storage/local-folders.js';
 import { retrying } from '../storage/retry.js';
 import type { Store } from '../storage/store.js';
 import { DEREGISTERED_MARKER, RESERVED_MARKER, type Catalog, type Description } from './catalog.js';
@@ -66,7 +66,7 @@ export async function undeclare(catalog: Catalog, id: string[], jobId: string, o
   });
   // To a directory catalog, a marker or an empty folder is a table.
   await left?.delete([RESERVED_MARKER, DEREGISTERED_MARKER]);
-  if (left?.local) await pruneEmptyFolders(left.uri);
+  if (left) await removeEmptyTable(left);
 }
 
 /** Throws while the job that declared the table may be taking it back. */

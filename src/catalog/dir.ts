@@ -1,9 +1,9 @@
 import { pathToFileURL } from 'node:url';
 import type { Connection, Table } from '@lancedb/lancedb';
 import { LanceError, messageOf } from '../contract/failures.js';
-import { collect, type Store } from '../storage/store.js';
+import { collect, isEmpty, type Store } from '../storage/store.js';
 import { fixedOptions, type Stores } from '../storage/stores.js';
-import { DEREGISTERED_MARKER, isEmpty, joinId, propertiesUnder, type Catalog, type Description } from './catalog.js';
+import { DEREGISTERED_MARKER, joinId, propertiesUnder, type Catalog, type Description } from './catalog.js';
 
 const DELIMITER = '$';
 const SUFFIX = '.lance';

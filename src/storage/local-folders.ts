@@ -1,16 +1,14 @@
-import { readdir, rmdir } from 'node:fs/promises';
+import { rmdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Store } from './store.js';
+import { isEmpty, type Store } from './store.js';
 
 /** Removes those of the folders that are empty. An object store has no empty folders. */
 export async function removeEmptyFolders(store: Store, folders: readonly string[]): Promise<void> {
   for (const folder of store.local ? folders : []) await rmdir(join(store.uri, folder)).catch(() => undefined);
 }
 
-/** Removes a folder that holds only folders. It cannot remove a file, whatever is written meanwhile. */
-export async function pruneEmptyFolders(path: string): Promise<void> {
-  const entries = await readdir(path, { withFileTypes: true }).catch(() => []);
-  if (!entries.every((entry) => entry.isDirectory())) return;
-  for (const { name } of entries) await pruneEmptyFolders(join(path, name));
-  await rmdir(path).catch(() => undefined);
+/** Removes the folders of a table that has no files, which would still be listed. It cannot remove a file. */
+export async function removeEmptyTable(store: Store): Promise<void> {
+  if (!store.local || !(await isEmpty(store.names('_versions')))) return;
+  await removeEmptyFolders(store, ['_staging', 'data', '_deletions', '_indices', '_transactions', '_versions', '']);
 }

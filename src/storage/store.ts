@@ -75,3 +75,7 @@ export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
   for await (const item of items) all.push(item);
   return all;
 }
+
+export async function isEmpty(items: AsyncIterable<unknown>): Promise<boolean> {
+  return (await items[Symbol.asyncIterator]().next()).done === true;
+}

@@ -1,9 +1,12 @@
-import { existsSync, mkdirSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { execFileSync } from 'node:child_process';
+import { cpSync, existsSync, mkdirSync, readdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { dirname, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { describe, expect, test, vi } from 'vitest';
+import { ROOT } from '../../scripts/tools.js';
 import { collect } from '../../src/storage/store.js';
+import './support/service.js';
 import { failure, resolverFor, scratchFolder } from './support/resolver.js';
 
 function touch(path: string): void {
@@ -149,4 +152,25 @@ test('configured and echoed secrets are removed from text', () => {
   expect(resolver.redact('top/secret+1 top%2Fsecret%2B1 abcdef eu-west-1 ?sig=xyz&se=1 http://me:pw@host/a')).toBe(
     '[redacted] [redacted] [redacted] eu-west-1 ?sig=[redacted]&se=1 http://me:[redacted]@host/a',
   );
+});
+
+test.each([
+  ['s3', '@aws-sdk/client-s3'],
+  ['gs', '@google-cloud/storage'],
+  ['az', '@azure/storage-blob'],
+])('without its SDK, %s:// says what to install', (scheme, sdk) => {
+  const install = scratchFolder();
+  for (const part of ['package.json', 'dist/storage', 'dist/contract']) {
+    cpSync(join(ROOT, part), join(install, part), { recursive: true });
+  }
+  mkdirSync(join(install, 'node_modules'));
+  for (const name of ['zod', 'p-limit', 'lru-cache']) {
+    symlinkSync(join(ROOT, 'node_modules', name), join(install, 'node_modules', name));
+  }
+  const script = `
+    import { Secrets } from './dist/storage/secrets.js';
+    import { Stores } from './dist/storage/stores.js';
+    await new Stores({ storage: {} }, new Secrets()).open('${scheme}://lake').get('a').catch((e) => console.log(e.message));`;
+  const printed = execFileSync(process.execPath, ['--input-type=module', '-e', script], { cwd: install });
+  expect(String(printed)).toContain(`npm install ${sdk}`);
 });

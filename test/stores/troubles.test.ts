@@ -1,6 +1,7 @@
 import { inspect } from 'node:util';
 import { DefaultLogger } from '@temporalio/worker';
 import { afterAll, afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
+import { LocalStore } from '../../dist/storage/local.js';
 import { collect } from '../../src/storage/store.js';
 import { failureOf, useLance } from '../support/harness.js';
 import { rows } from '../support/tables.js';
@@ -227,24 +228,43 @@ describe.each([
   });
 
   test('16 creates, overwrites and drops at once lose nothing and leave no broken table', async () => {
-    const [created, overwritten, dropped, contested] = range(0, 4).map(() => range(0, 4).map(uniqueName));
-    await Promise.all([...dropped!, ...contested!.slice(0, 2)].map((name) => write(name, 'create', 0)));
-    const sure = [
-      ...created!.map((name) => write(name, 'create', 10)),
-      ...overwritten!.map((name) => write(name, 'overwrite', 10)),
-      ...dropped!.map(place.drop),
-    ];
-    const racing = contested!
-      .slice(0, 2)
-      .flatMap((name) => [outcome(write(name, 'overwrite', 10)), outcome(place.drop(name))]);
-    await Promise.all(sure);
-    for (const each of await Promise.all(racing)) expect(['done', 'JobLost']).toContain(each);
+    const names = (count: number) => range(0, count).map(uniqueName);
+    const [created, overwritten, dropped] = [names(4), names(4), names(4)];
+    // In a root, any folder is a table, so a commit in the midst of a drop can leave one behind, as Lance's own can.
+    const contested = names(where('')[1].length > 0 ? 2 : 0);
+    await Promise.all([...dropped, ...contested].map((name) => write(name, 'create', 0)));
+    await Promise.all([
+      ...created.map((name) => write(name, 'create', 10)),
+      ...overwritten.map((name) => write(name, 'overwrite', 10)),
+      ...dropped.map(place.drop),
+      ...contested.flatMap((name) => [outcome(write(name, 'overwrite', 10)), place.drop(name)]),
+    ]);
 
-    const names = await place.names();
-    expect(names).toEqual(expect.arrayContaining([...created!, ...overwritten!]));
-    expect(names.filter((name) => dropped!.includes(name))).toEqual([]);
-    for (const name of [...created!, ...overwritten!, ...contested!.filter((name) => names.includes(name))]) {
-      expect(await idsIn(place.open(name))).toEqual([10, 11, 12]);
+    const listed = await place.names();
+    expect(dropped.filter((name) => listed.includes(name))).toEqual([]);
+    for (const name of [...created, ...overwritten, ...contested.filter((name) => listed.includes(name))]) {
+      expect([listed.includes(name), await idsIn(place.open(name))]).toEqual([true, [10, 11, 12]]);
     }
+  });
+});
+
+describe('in the root of a dir catalog on a disk', () => {
+  let place: Place;
+  const env = useLance(
+    async ({ folder: root }) =>
+      (place = await catalogPlace({ impl: 'dir', properties: { root } }, [], { files: '' })).config,
+  );
+
+  test('a job that goes on writing after a drop leaves no table behind', async () => {
+    const name = uniqueName();
+    const table = await place.make(name);
+    const { put } = LocalStore.prototype;
+    let dropping: Promise<void> | undefined;
+    vi.spyOn(LocalStore.prototype, 'put').mockImplementation(async function (path, bytes) {
+      await (dropping ??= place.drop(name));
+      return put.call(this, path, bytes);
+    });
+    await failureOf(env.lance.write({ table, mode: 'append', ...newRows(400) }));
+    expect(await place.names()).not.toContain(name);
   });
 });

@@ -11,7 +11,7 @@ import { NO_TABLE, type Snapshot } from '../../lance/snapshot.js';
 import { assertSupported } from '../../lance/support.js';
 import { readLatest, tableNotFound } from '../../lance/versions.js';
 import { publishJson, readJson } from '../../storage/json.js';
-import { removeEmptyFolders } from '../../storage/local-folders.js';
+import { removeEmptyFolders, removeEmptyTable } from '../../storage/local-folders.js';
 import { Job, jobLost } from './job.js';
 import type { AnyOperation } from './operation.js';
 import { Staging, uniqueName, type JobRecord, type RoundRecord } from './staging.js';
@@ -73,8 +73,8 @@ export class Jobs {
     await store.deleteFolder(staging.folder);
     await removeEmptyFolders(store, [STAGING]);
     await this.resolver.undeclare(ref, job.id);
-    // What a create that failed leaves would be listed as a table.
-    if (creates && 'uri' in ref) await removeEmptyFolders(store, ['']);
+    // A create that failed leaves empty folders, and so does a job whose table was dropped under it.
+    if (creates || 'catalog' in ref) await removeEmptyTable(store);
     for (const key of [...this.#cache.keys()]) if (key.includes(staging.folder)) this.#cache.delete(key);
   }
 
