@@ -172,19 +172,30 @@ describe.each([false, true])('beside other writers (stable row ids %s)', (stable
     const { uri, native } = await indexedTable();
     const expected = await rowsOf(uri);
     env.before('lance.task', () => native.optimize({ cleanupOlderThan: new Date() }));
-    expect((await compact(uri, { targetRows: 80 })).changed).toBe(false);
+    expect((await compact(uri, { targetRows: 80 })).fragmentsRemoved).toBe(0);
     await expectIntact(uri, expected);
   });
 });
 
 describe('indices', () => {
-  it('leaves their files untouched, and answers through the reuse index', async () => {
+  it("leaves them fit for LanceDB's own compaction", async () => {
+    const uri = env.newUri();
+    const native = await makeTable(uri);
+    await native.createIndex('id');
+    await native.createIndex('text', { config: lancedb.Index.fts() });
+    await compact(uri);
+    await native.delete('id >= 150');
+    await native.optimize();
+    for (const type of ['btree', 'fts']) await expectRightAnswers(uri, type);
+  });
+
+  it('leaves their files untouched on request, and answers through the reuse index', async () => {
     const uri = env.newUri();
     const native = await makeTable(uri, { fragments: 8 });
     await native.createIndex('id');
     await native.createIndex('text', { config: lancedb.Index.fts() });
     const files = filesOf(join(uri, '_indices'));
-    expect((await compact(uri)).segmentsBuilt).toBe(0);
+    expect((await compact(uri, { deferIndexRemap: true })).segmentsBuilt).toBe(0);
     expect(filesOf(join(uri, '_indices'))).toEqual(files);
     await expectFullCoverage(uri);
     await expectScoresOfOneBuild(uri);
@@ -213,7 +224,7 @@ describe('indices', () => {
     await native.add(rows(80, 200));
     await native.createIndex('text', { name: 'substring', config: lancedb.Index.fm() });
     await native.createIndex('text', { config: lancedb.Index.fts() });
-    await compact(uri, { targetRows: 200 });
+    await compact(uri, { targetRows: 200, deferIndexRemap: true });
     expect(operationsSince(uri, 8)).toEqual(['reserve', 'rewrite', 'createIndex', 'createIndex']);
     await expectFullCoverage(uri);
     await expectRightAnswers(uri, 'fm');
@@ -241,7 +252,7 @@ describe('indices', () => {
     await native.add(tableFromArrays({ id: id.map((each) => each + 1_000_000) }));
     await native.createIndex('id');
     await native.delete('id % 3 = 0');
-    await compact(uri);
+    await compact(uri, { deferIndexRemap: true });
     expect(filesOf(uri).filter((path) => path.endsWith('details.binpb'))).toHaveLength(1);
     expect((await env.lance.overwriteWhere({ table: { uri }, predicate: 'id = 1500001' })).fragmentsScanned).toBe(1);
     expect(await idsOf(uri, 'id >= 1500000 AND id < 1500005')).toEqual([1500002, 1500004]);

@@ -37,9 +37,11 @@ describe.each(INDICES)('$type', (index) => {
       if (deletions) await native.delete('id % 13 = 0 OR (id >= 100 AND id < 200)');
       await maintain(() => env.lance.optimizeIndices({ table, segmentRows: 400 }));
 
-      expect((await maintain(() => env.lance.compact({ table, targetRows: 200 }))).changed).toBe(true);
+      expect((await maintain(() => env.lance.compact({ table, targetRows: 200, deferIndexRemap: true }))).changed).toBe(
+        true,
+      );
       if (deletions) await native.delete('id % 19 = 0');
-      await maintain(() => env.lance.compact({ table, targetRows: 400 }));
+      await maintain(() => env.lance.compact({ table, targetRows: 400, deferIndexRemap: true }));
       await native.add(rows(1000, 50));
       await maintain(() => env.lance.optimizeIndices({ table, numIndicesToMerge: 100, drainReuseIndex: true }));
       expect(latestOf(uri).segments.map(({ name }) => name)).toEqual([`${index.column}_idx`]);

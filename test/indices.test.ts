@@ -256,9 +256,15 @@ describe('optimizeIndices', () => {
     const uri = env.newUri();
     await makeTable(uri, { fragments: 16, size: 5 });
     await create(uri);
-    await env.lance.compact({ table: { uri }, targetRows: 10, groupsPerCommit: 1, maxFragments: 14 });
+    await env.lance.compact({
+      table: { uri },
+      targetRows: 10,
+      deferIndexRemap: true,
+      groupsPerCommit: 1,
+      maxFragments: 14,
+    });
     expect((await optimize(uri)).changed).toBe(false);
-    await env.lance.compact({ table: { uri }, targetRows: 10 });
+    await env.lance.compact({ table: { uri }, targetRows: 10, deferIndexRemap: true });
     await optimize(uri);
     expect(latestOf(uri).segments.map(({ name }) => name)).toEqual(['id_idx']);
     await expectRightAnswers(uri, 'btree');

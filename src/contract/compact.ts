@@ -15,6 +15,12 @@ export const compactOptions = {
   maxBytes: byteSize.optional(),
   /** Merge only fragments of similar size, so that frequent runs do not rewrite a large fragment for a few new rows. */
   tiered: z.boolean().default(false),
+  /**
+   * Record where rows moved in the fragment reuse index, instead of indexing them anew. It is much faster, but only for
+   * a table that nothing else compacts until `optimizeIndices` has drained that index: LanceDB 0.40's `optimize()` and
+   * pylance 13's `compact_files()` would empty its BTREE and full-text indices without an error.
+   */
+  deferIndexRemap: z.boolean().default(false),
   /** Groups of fragments in one commit. Lower it to see results sooner, raise it for fewer versions. */
   groupsPerCommit: positiveInt.max(1000).default(64),
 };

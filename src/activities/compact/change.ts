@@ -1,5 +1,6 @@
 // Rebases rewritten groups on the latest version.
 import pLimit from 'p-limit';
+import type { CompactOptions } from '../../contract/compact.js';
 import { LanceError } from '../../contract/failures.js';
 import type { TableWithBases } from '../../lance/bases.js';
 import type { Change } from '../../lance/commit/commit.js';
@@ -45,6 +46,7 @@ export class Rewrites {
     readonly table: TableWithBases,
     readonly pinned: Snapshot,
     readonly groups: readonly RewrittenGroup[],
+    readonly options: CompactOptions,
   ) {}
 
   async rebase(latest: Snapshot, imports: Imports): Promise<{ change?: Change; landed: Landed[] }> {
@@ -133,7 +135,7 @@ export class Rewrites {
       // A reuse step would also lead the old entries of the rebuilt indices to the output.
       const mixesRoutes = !latest.stableRowIds && orders.length > 0;
       const whole = !crossing && task.fragmentIds.every((id) => segments[0]!.coverage.has(id));
-      if (mixesRoutes || !whole || !canCarry(latest, all, index)) return undefined;
+      if (mixesRoutes || !whole || !canCarry(latest, all, index, this.options)) return undefined;
       carried.push(segments[0]!);
     }
     return carried;

@@ -57,7 +57,7 @@ export function planGroups(
   const candidates = wanted.filter(({ id }) => !unknown.some(({ segmentOf }) => segmentOf.has(id)));
 
   // Within one segment of each index, rows are rewritten without any index work.
-  const carried = indices.filter((index) => canCarry(snapshot, indices, index));
+  const carried = indices.filter((index) => canCarry(snapshot, indices, index, options));
   const bySegments = new Map<string, Fragment[]>();
   for (const fragment of candidates) {
     const key = carried.map(({ segmentOf }) => segmentOf.get(fragment.id)?.id).join();

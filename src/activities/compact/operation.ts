@@ -63,13 +63,13 @@ async function commitSegments(job: Job, { state, tasks }: Finished, swaps: Swap[
   return { ...state, setbacks, counts: { ...state.counts, segmentsBuilt: state.counts.segmentsBuilt + built } };
 }
 
-async function commitRewrites(job: Job, { state, tasks, pinned }: Finished): Promise<CompactState> {
+async function commitRewrites(job: Job<CompactInput>, { state, tasks, pinned }: Finished): Promise<CompactState> {
   const failed = tasks.flatMap(({ task: { label, fragmentIds }, failure }) =>
     failure ? { label, fragmentIds, message: failure } : [],
   );
   const failures = [...state.failures, ...failed];
   const groups = tasks.filter((each): each is RewrittenGroup => each.output !== undefined);
-  const rewrites = new Rewrites(job.table, pinned, groups);
+  const rewrites = new Rewrites(job.table, pinned, groups, job.input);
   const complete = (landed: number): boolean => state.lastStage && failures.length === 0 && landed === tasks.length;
   const buildsSegments = groups.some(({ output }) => output.segments.length > 0);
   const landed = await job.commit('rewrite', async (latest, imports) => {

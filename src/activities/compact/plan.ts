@@ -27,7 +27,7 @@ export async function planCompaction(
   const counts = { ...before.counts, heldBackBy };
   const state = { ...before, firstForeignId, counts, swaps: undefined, lastStage: stage.length === groups.length };
 
-  const routes = stage.map((group) => routeOf(latest, indices.all, group));
+  const routes = stage.map((group) => routeOf(latest, indices.all, group, input));
   const joinings: Joining[] = routes.flatMap(({ misaligned }, at) =>
     misaligned.map(({ index }) => ({ index, fragments: stage[at]! })),
   );

@@ -1,4 +1,5 @@
 // How each index gets through the rewrite of a group of fragments.
+import type { CompactOptions } from '../../contract/compact.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
 import type { Index, LiveSegment } from '../../lance/indices.js';
 import type { Snapshot } from '../../lance/snapshot.js';
@@ -21,8 +22,9 @@ export interface Route {
 }
 
 /** The reuse index applies to every index of a table, so all of them have to read right through it. */
-export function canCarry(snapshot: Snapshot, all: readonly Index[], index: Index): boolean {
-  return snapshot.stableRowIds ? index.kind?.holdsRowIds === true : all.every(({ kind }) => kind?.readsThroughReuse);
+export function canCarry(snapshot: Snapshot, all: readonly Index[], index: Index, options: CompactOptions): boolean {
+  if (snapshot.stableRowIds) return index.kind?.holdsRowIds === true;
+  return options.deferIndexRemap && all.every(({ kind }) => kind?.readsThroughReuse);
 }
 
 export function overlaps(all: readonly Index[], group: readonly Fragment[]): Overlap[] {
@@ -33,7 +35,12 @@ export function overlaps(all: readonly Index[], group: readonly Fragment[]): Ove
   });
 }
 
-export function routeOf(snapshot: Snapshot, all: readonly Index[], group: readonly Fragment[]): Route {
+export function routeOf(
+  snapshot: Snapshot,
+  all: readonly Index[],
+  group: readonly Fragment[],
+  options: CompactOptions,
+): Route {
   const touched = overlaps(all, group);
   const ids = new Set(group.map(({ id }) => id));
   // Segments that end with their fragments are replaced in one build, where merging first would leave a reuse step too.
@@ -41,7 +48,7 @@ export function routeOf(snapshot: Snapshot, all: readonly Index[], group: readon
     !snapshot.stableRowIds &&
     touched.some(({ crossing }) => crossing) &&
     touched.every(({ segments }) => segments.every(({ fragments }) => fragments.every(({ id }) => ids.has(id))));
-  const carriable = endHere ? [] : touched.filter(({ index }) => canCarry(snapshot, all, index));
+  const carriable = endHere ? [] : touched.filter(({ index }) => canCarry(snapshot, all, index, options));
   return {
     carried: carriable.filter(({ crossing }) => !crossing),
     misaligned: carriable.filter(({ crossing }) => crossing),

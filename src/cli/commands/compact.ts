@@ -13,6 +13,7 @@ export const compact: OperationCommand<'compact'> = {
     { syntax: '--max-fragments <n>', help: 'stop after rewriting this many fragments', parse: number },
     { syntax: '--max-bytes <size>', help: 'stop after rewriting this many bytes' },
     { syntax: '--tiered', help: 'merge only fragments of similar size' },
+    { syntax: '--defer-index-remap', help: 'leave indices to a later drain; nothing else may compact until then' },
     { syntax: '--groups-per-commit <n>', help: 'groups of fragments in one commit', parse: number },
     ...JOB_FLAGS,
   ],
