@@ -6,15 +6,26 @@ const FILE_VERSIONS = ['2.0', '2.1', '2.2'];
 
 /** Refuses a table that this package could misread or harm. Any version can turn a feature on, so each is checked. */
 export function assertSupported(snapshot: Snapshot, uri: string): void {
-  const reason = whyUnsupported(snapshot);
+  const reason = whyFilesUnknown(snapshot) ?? whyUnsupported(snapshot);
   if (reason) throw new LanceError('UnsupportedTable', `${uri} ${reason}`);
 }
 
-function whyUnsupported({ manifest, fragments, segments }: Snapshot): string | undefined {
+/** Refuses a version that may need files which this package cannot see in its manifest. */
+export function assertFilesKnown(snapshot: Snapshot, uri: string): void {
+  const reason = whyFilesUnknown(snapshot);
+  if (reason) throw new LanceError('UnsupportedTable', `${uri} ${reason}`);
+}
+
+function whyFilesUnknown({ manifest, fragments }: Snapshot): string | undefined {
   const unknown = (manifest.readerFlags | manifest.writerFlags) & ~UNDERSTOOD_FLAGS;
   if (unknown !== 0n) {
     return `uses Lance features that this release does not know (flags 0x${unknown.toString(16)}). Upgrade temporal-lance, or use Lance's own tools.`;
   }
+  if (fragments.some((fragment) => fragment.externalRowIds)) return 'keeps its row ids in external files.';
+  return undefined;
+}
+
+function whyUnsupported({ manifest, fragments, segments }: Snapshot): string | undefined {
   if ((manifest.readerFlags ^ manifest.writerFlags) & (FLAGS.mixedFileVersions | FLAGS.taggedReuse)) {
     return 'has reader and writer flags that contradict each other.';
   }
@@ -31,6 +42,5 @@ function whyUnsupported({ manifest, fragments, segments }: Snapshot): string | u
   if (tooOld || fragments.some((fragment) => fragment.physicalRows === 0 || fragment.deletions?.count === 0)) {
     return 'lacks row counts that current Lance records. Commit to it once with a current Lance release.';
   }
-  if (fragments.some((fragment) => fragment.externalRowIds)) return 'keeps its row ids in external files.';
   return undefined;
 }

@@ -103,7 +103,7 @@ export const createIndex: Operation<Input, State, SegmentTask, BuiltSegment, Cre
   result: ({ counts }, input) => ({ name: nameOf(input), ...counts }),
 };
 
-function nameOf({ name, column }: Input): string {
+export function nameOf({ name, column }: Pick<Input, 'name' | 'column'>): string {
   return name ?? `${column.replaceAll('`', '')}_idx`;
 }
 

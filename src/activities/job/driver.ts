@@ -36,7 +36,8 @@ export class Driver {
 
   async plan(request: JobRequest): Promise<Step> {
     const { namespace, workflowExecution } = activityInfo();
-    const { job, latest } = await this.jobs.start(request, { namespace, id: workflowExecution?.workflowId ?? '' });
+    const { workflowId: id = '', runId = '' } = workflowExecution ?? {};
+    const { job, latest } = await this.jobs.start(request, { namespace, id, runId });
     const earlier = job.recorded ? await readJson<RoundRecord>(job.table.store, job.staging.round(0)) : undefined;
     if (earlier) return this.#advance(job, 0, earlier, true);
 

@@ -11,7 +11,7 @@ export interface JobRecord extends JobRequest {
   /** The version that the job started from. */
   versionBefore: number;
   /** The workflow that owns the job, by which cleanup can tell whether it lives. */
-  workflow: { namespace: string; id: string };
+  workflow: { namespace: string; id: string; runId: string };
 }
 
 /** What the job's commits have come to so far. */

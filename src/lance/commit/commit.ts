@@ -130,7 +130,11 @@ function propose(
   const transaction = toBinary(TransactionSchema, record);
   const transactionFile = `${base.version}-${record.uuid}.txn`;
   imports.file(transactionPath(transactionFile), transaction);
-  const tableMetadata = recordCommit(base, id, attempt, partial ? undefined : key);
+  // A change may add keys, but the ledger always continues the table's own.
+  const tableMetadata = {
+    ...next.manifest.tableMetadata,
+    ...recordCommit(base, id, attempt, partial ? undefined : key),
+  };
   const candidate = seal(base, next, { transactionFile, tableMetadata });
   assertSound(base, candidate);
   return { candidate, bytes: encodeManifestFile(candidate, transaction) };

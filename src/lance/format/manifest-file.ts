@@ -15,7 +15,6 @@ const FOOTER_BYTES = 8 + FOOTER_END.length;
  */
 export function decodeManifestFile(bytes: Uint8Array, name: string, nearby?: Snapshot): Snapshot {
   return readFile(bytes, name, (block, manifest) => {
-    if (manifest.version > Number.MAX_SAFE_INTEGER) throw new Error('it is a detached version');
     const fragments = manifest.fragments.map((fragment) => decodeFragment(fragment, nearby?.fragmentsById));
     const segments =
       manifest.indexOffset === undefined ? [] : fromBinary(IndexSectionSchema, block(manifest.indexOffset)).segments;
