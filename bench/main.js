@@ -61,7 +61,10 @@ async function compare(work, table) {
       const opened = await place.open(runs.at(-1).uri);
       const summary = await (work.summarize ?? summarize)(opened);
       assert.deepEqual(summary, (agreed ??= summary), 'its result differs');
-      const medians = ['wallMs', 'cpuMs', 'peakBytes', 'writtenBytes'].map((key) => [key, median(runs.map((run) => run[key]))]);
+      const medians = ['wallMs', 'cpuMs', 'peakBytes', 'writtenBytes'].map((key) => [
+        key,
+        median(runs.map((run) => run[key])),
+      ]);
       const queries = work.queries && placeName === 'disk' && (await measureQueries(opened, table, truths));
       const note = runs.find((run) => run.wallMs === medians[0][1]).note;
       measured.push({ side: name, runs: runs.length, ...Object.fromEntries(medians), ...queries, note });
@@ -70,7 +73,8 @@ async function compare(work, table) {
       // A peer's failure is a result; ours fails the benchmark.
       if (name === work.sides[0]) throw error;
       console.error(`${name}: ${error.message}`);
-      const reason = error instanceof assert.AssertionError ? 'its result differs' : error.message.trim().split('\n').at(-1);
+      const reason =
+        error instanceof assert.AssertionError ? 'its result differs' : error.message.trim().split('\n').at(-1);
       measured.push({ side: name, error: reason.replaceAll('|', '/').slice(0, 100) });
     } finally {
       await side.stop();

@@ -12,15 +12,21 @@ export function startMeter(rootPid) {
   const last = new Map();
   let peakBytes = 0;
   const sample = () => {
-    const now = family(rootPid).map((pid) => [pid, usage(pid)]).filter(([, used]) => used);
+    const now = family(rootPid)
+      .map((pid) => [pid, usage(pid)])
+      .filter(([, used]) => used);
     for (const [pid, used] of now) last.set(pid, used);
-    peakBytes = Math.max(peakBytes, now.reduce((total, [, used]) => total + used.peakBytes, 0));
+    peakBytes = Math.max(
+      peakBytes,
+      now.reduce((total, [, used]) => total + used.peakBytes, 0),
+    );
   };
   const timer = setInterval(sample, SAMPLE_MS);
   return () => {
     clearInterval(timer);
     sample();
-    const grown = (key) => [...last].reduce((total, [pid, used]) => total + used[key] - (before.get(pid)?.[key] ?? 0), 0);
+    const grown = (key) =>
+      [...last].reduce((total, [pid, used]) => total + used[key] - (before.get(pid)?.[key] ?? 0), 0);
     return { cpuMs: grown('cpuMs'), writtenBytes: grown('writtenBytes'), peakBytes };
   };
 }

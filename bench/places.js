@@ -16,7 +16,11 @@ const LATENCY_MS = 20;
 const { startMinio, startProxy } = await createJiti(import.meta.url).import('../test/stores/support/index.ts');
 
 const opener = (storageOptions) => async (uri) =>
-  (await lancedb.connect(dirname(uri), { storageOptions, readConsistencyInterval: 0 })).openTable(basename(uri, '.lance'), [], { storageOptions });
+  (await lancedb.connect(dirname(uri), { storageOptions, readConsistencyInterval: 0 })).openTable(
+    basename(uri, '.lance'),
+    [],
+    { storageOptions },
+  );
 
 /** `fresh(fixture)` gives the URI of an untouched copy, or of no table yet. It ends the copy before it. */
 export const PLACES = {
@@ -51,7 +55,9 @@ export const PLACES = {
         copy.files = new Set(source ? (await collect(source.walk(''))).map(({ path }) => path) : []);
         for (const path of copy.files) await store.put(path, await source.get(path));
       }
-      await store.delete((await collect(store.walk(''))).map(({ path }) => path).filter((path) => !copy.files.has(path)));
+      await store.delete(
+        (await collect(store.walk(''))).map(({ path }) => path).filter((path) => !copy.files.has(path)),
+      );
       proxy.requests.length = 0;
       return copy.uri;
     };

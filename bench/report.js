@@ -13,11 +13,17 @@ export const HEADER = [
 export function toRows({ title, table, place, sides }) {
   const where = place === 'disk' ? table : `${table}, MinIO`;
   const rows = sides.map(({ side, runs, wallMs, cpuMs, peakBytes, writtenBytes, queryMs, recall, note, error }, at) => {
-    const queries = queryMs && Object.entries(queryMs).map(([kind, ms]) => `${kind} ${ms.toFixed(1)} ms`).join(', ');
+    const queries =
+      queryMs &&
+      Object.entries(queryMs)
+        .map(([kind, ms]) => `${kind} ${ms.toFixed(1)} ms`)
+        .join(', ');
     const notes = [note, queries, recall !== undefined && `recall ${recall.toFixed(3)}`].filter(Boolean).join('; ');
     const ratio = at === 0 ? '' : `${(wallMs / sides[0].wallMs).toFixed(2)}x`;
     const written = place === 'disk' && !error ? megabytes(writtenBytes) : '';
-    const cells = error ? ['', '', '', '', '', '', `fails: ${error}`] : [runs, seconds(wallMs), ratio, seconds(cpuMs), megabytes(peakBytes), written, notes];
+    const cells = error
+      ? ['', '', '', '', '', '', `fails: ${error}`]
+      : [runs, seconds(wallMs), ratio, seconds(cpuMs), megabytes(peakBytes), written, notes];
     return `| ${[at === 0 ? title : '', at === 0 ? where : '', side, ...cells].join(' | ')} |`;
   });
   return rows.join('\n');
@@ -45,7 +51,8 @@ export function toChart(results) {
     y += 9;
   }
   const grid = [0.25, 0.5, 1, 2, 4, 8, 16, 32].map(
-    (ratio) => `<path d="M${x(ratio)} 42V${y}" stroke="${ratio === 1 ? '#333' : '#ddd'}"/>${text(x(ratio), 37, `${ratio}x`, 'text-anchor="middle"')}`,
+    (ratio) =>
+      `<path d="M${x(ratio)} 42V${y}" stroke="${ratio === 1 ? '#333' : '#ddd'}"/>${text(x(ratio), 37, `${ratio}x`, 'text-anchor="middle"')}`,
   );
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${width} ${y + 4}" font-family="sans-serif" font-size="12">`,

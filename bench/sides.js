@@ -13,8 +13,12 @@ const REQUIREMENTS = ['pylance==13.0.0', 'daft==0.7.26', 'daft-lance==0.6.0', 'l
 export const OURS = 'temporal-lance';
 
 const file = (name) => fileURLToPath(new URL(`sides/${name}`, import.meta.url));
-const node = (name, ...args) => async () => [process.execPath, file(`${name}.js`), ...args];
-const python = (...args) => async () => [await ensurePython('bench', REQUIREMENTS), file('peers.py'), ...args];
+const node =
+  (name, ...args) =>
+  async () => [process.execPath, file(`${name}.js`), ...args];
+const python =
+  (...args) =>
+  async () => [await ensurePython('bench', REQUIREMENTS), file('peers.py'), ...args];
 
 export const SIDES = {
   [OURS]: node(OURS),
@@ -23,7 +27,10 @@ export const SIDES = {
   LanceDB: node('lancedb'),
   copy: node('copy'),
   ...Object.fromEntries(
-    ['pylance', 'daft-lance', 'lance-ray'].flatMap((peer) => [[peer, python(peer)], [`${peer} best`, python(peer, 'best')]]),
+    ['pylance', 'daft-lance', 'lance-ray'].flatMap((peer) => [
+      [peer, python(peer)],
+      [`${peer} best`, python(peer, 'best')],
+    ]),
   ),
 };
 

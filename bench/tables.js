@@ -55,7 +55,9 @@ export async function fixture(name, part) {
   } else {
     fs.mkdirSync(path);
     for (let from = 0; from < table.rows; from += 20 * size) {
-      const rows = parquet.Table.fromIPCStream(arrow.tableToIPC(table.slice(from, Math.min(20 * size, table.rows - from))));
+      const rows = parquet.Table.fromIPCStream(
+        arrow.tableToIPC(table.slice(from, Math.min(20 * size, table.rows - from))),
+      );
       const settings = new parquet.WriterPropertiesBuilder().setCompression(parquet.Compression.SNAPPY).build();
       fs.writeFileSync(join(path, `${String(from).padStart(9, '0')}.parquet`), parquet.writeParquet(rows, settings));
     }
@@ -73,7 +75,8 @@ export function linkCopy(from, to) {
   for (const entry of fs.readdirSync(from, { recursive: true, withFileTypes: true })) {
     const folder = join(to, entry.parentPath.slice(from.length));
     fs.mkdirSync(folder, { recursive: true });
-    if (entry.isFile() && !entry.name.endsWith('.json')) fs.linkSync(join(entry.parentPath, entry.name), join(folder, entry.name));
+    if (entry.isFile() && !entry.name.endsWith('.json'))
+      fs.linkSync(join(entry.parentPath, entry.name), join(folder, entry.name));
   }
 }
 
@@ -124,5 +127,8 @@ function flights(from, count) {
 /** 256 KB a row that no codec shrinks. */
 function blobs(from, count) {
   const bodies = Array.from({ length: count }, () => randomFillSync(Buffer.alloc(256 * 1024)));
-  return new arrow.Table({ ...keys(TABLES.blobs.rows, from, count), body: arrow.vectorFromArray(bodies, new arrow.Binary()) });
+  return new arrow.Table({
+    ...keys(TABLES.blobs.rows, from, count),
+    body: arrow.vectorFromArray(bodies, new arrow.Binary()),
+  });
 }

@@ -47,7 +47,11 @@ export const WORKS = {
     title: 'Replace one day of 30',
     from: 'plain.lance',
     sides: [OURS, 'LanceDB', 'daft-lance'],
-    request: async (name) => ({ work: 'replace', predicate: `day = ${REPLACED_DAY}`, source: await fixture(name, 'day.arrow') }),
+    request: async (name) => ({
+      work: 'replace',
+      predicate: `day = ${REPLACED_DAY}`,
+      source: await fixture(name, 'day.arrow'),
+    }),
   },
   btree: index('btree', NATIVE_BUILD),
   fts: index('fts', NATIVE_BUILD),
@@ -82,7 +86,13 @@ export const WORKS = {
   'scale-compact': { ...compact, title: 'Compact, by workers', sides: SCALING, request: inSixteenths('compact') },
   'scale-fts': { ...index('fts', SCALING), title: 'Build FTS, by workers' },
   'scale-ivf_pq': { ...index('ivf_pq', SCALING), title: 'Build IVF_PQ, by workers', queries: false },
-  kill: { ...compact, title: 'Compact, a worker killed at 80%', sides: [SCALING[1]], request: inSixteenths('kill'), after: { work: 'revive' } },
+  kill: {
+    ...compact,
+    title: 'Compact, a worker killed at 80%',
+    sides: [SCALING[1]],
+    request: inSixteenths('kill'),
+    after: { work: 'revive' },
+  },
   nothing: {
     title: 'Nothing to do',
     from: 'indexed.lance',
@@ -91,8 +101,20 @@ export const WORKS = {
     settle: true,
     request: () => ({ work: 'upkeep' }),
   },
-  append: { title: 'Append 100 rows', from: 'plain.lance', only: 'tiny', sides: [OURS, 'LanceDB'], request: hundredRows },
-  command: { ...compact, title: 'The command from cold, with its server', only: 'tiny', sides: [OURS], request: () => ({ work: 'command' }) },
+  append: {
+    title: 'Append 100 rows',
+    from: 'plain.lance',
+    only: 'tiny',
+    sides: [OURS, 'LanceDB'],
+    request: hundredRows,
+  },
+  command: {
+    ...compact,
+    title: 'The command from cold, with its server',
+    only: 'tiny',
+    sides: [OURS],
+    request: () => ({ work: 'command' }),
+  },
   'plan-10k': manyFragments(10_000, 'Plan a compaction', () => ({ work: 'plan' })),
   'plan-100k': manyFragments(100_000, 'Plan a compaction', () => ({ work: 'plan' })),
   'commit-10k': manyFragments(10_000, 'Append 100 rows', hundredRows),
@@ -101,7 +123,9 @@ export const WORKS = {
 
 /** Row counts, also through each index that there is, and the rows that the indices leave out. */
 export async function summarize(table) {
-  const counts = await Promise.all([undefined, `day = ${REPLACED_DAY}`, 'id >= 1000 AND id < 2500'].map((filter) => table.countRows(filter)));
+  const counts = await Promise.all(
+    [undefined, `day = ${REPLACED_DAY}`, 'id >= 1000 AND id < 2500'].map((filter) => table.countRows(filter)),
+  );
   const indices = await table.listIndices();
   const hits = indices.some(({ indexType }) => indexType === 'FTS')
     ? (await table.query().fullTextSearch('wzz').select(['id', '_score']).limit(1e6).toArrow()).numRows
@@ -117,8 +141,19 @@ export async function measureQueries(table, name, truths) {
   const search = (vector) => nearest(table.vectorSearch(vector).nprobes(20).refineFactor(10));
   const kinds = { vector: (at) => search(vectors[at]) };
   if ((await table.listIndices()).length > 1) {
-    kinds.fts = (at) => table.query().fullTextSearch(`w${(100 + at).toString(36)}`).select(['id', '_score']).limit(10).toArray();
-    kinds.btree = (at) => table.query().where(`id = ${at * 53}`).select(['day']).toArray();
+    kinds.fts = (at) =>
+      table
+        .query()
+        .fullTextSearch(`w${(100 + at).toString(36)}`)
+        .select(['id', '_score'])
+        .limit(10)
+        .toArray();
+    kinds.btree = (at) =>
+      table
+        .query()
+        .where(`id = ${at * 53}`)
+        .select(['day'])
+        .toArray();
   }
   const queryMs = {};
   for (const [kind, query] of Object.entries(kinds)) {

@@ -34,7 +34,8 @@ async function startWorker(cores) {
 /** Kills one of two workers when 80% of the tasks are done. */
 async function compactWithKill({ uri, targetRows }) {
   const job = await lance.start.compact({ table: { uri }, targetRows, heartbeatTimeout: '2s' });
-  for (let at; !(at?.tasksDone > 0 && at.tasksDone >= 0.8 * at.tasksTotal); await setTimeout(50)) at = await job.progress();
+  for (let at; !(at?.tasksDone > 0 && at.tasksDone >= 0.8 * at.tasksTotal); await setTimeout(50))
+    at = await job.progress();
   workers[1].kill('SIGKILL');
   const killed = performance.now();
   await job.result();
@@ -48,7 +49,8 @@ await serve({
   compact: ({ uri, targetRows }) => lance.compact({ table: { uri }, targetRows }),
   plan: ({ uri }) => lance.compact({ table: { uri }, dryRun: true }),
   upkeep: ({ uri }) => lance.maintain({ table: { uri } }),
-  replace: ({ uri, predicate, source }) => lance.overwriteWhere({ table: { uri }, predicate, sources: [{ uri: source }] }),
+  replace: ({ uri, predicate, source }) =>
+    lance.overwriteWhere({ table: { uri }, predicate, sources: [{ uri: source }] }),
   index: ({ uri, type, column }) => lance.createIndex({ table: { uri }, type, column }),
   load: ({ uri, source }) => lance.write({ table: { uri }, mode: 'create', sources: [{ uri: source }] }),
   column: ({ uri, name, sql }) => lance.mergeColumns({ table: { uri }, columns: { [name]: sql } }),
