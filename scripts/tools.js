@@ -7,7 +7,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 
 export const ROOT = fileURLToPath(new URL('..', import.meta.url));
-const TOOLS = join(ROOT, '.tools');
+export const TOOLS = join(ROOT, '.tools');
 
 /** Installs the npm packages of the lock file. A linked `node_modules` belongs to another checkout and is left alone. */
 export function ensurePackages() {

@@ -30,7 +30,7 @@ const fragmentSizing = {
   /** The most rows in a new fragment. */
   rowsPerFragment: positiveInt.max(MAX_FRAGMENT_ROWS).default(MAX_FRAGMENT_ROWS),
   /** The most bytes of Arrow data in a new fragment. A task holds a few times this in memory. */
-  bytesPerFragment: byteSize.prefault('64MB'),
+  bytesPerFragment: byteSize.prefault('32MB'),
 };
 export type FragmentSizing = z.output<z.ZodObject<typeof fragmentSizing>>;
 

@@ -3,7 +3,7 @@ import { LanceError } from '../../contract/failures.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { inTemporaryFolder, readView, scratchTable } from '../../lance/view.js';
 import type { Job } from '../job/job.js';
-import { schemaFor, type SourceSchema } from '../sources/index.js';
+import { arrowSchemaOf, schemaFor, type SourceSchema } from '../sources/index.js';
 import { definesSchema, type WriteSpec } from './spec.js';
 
 /** The version whose schema new files are written for: the table's own, or an empty one with the rows' columns. */
@@ -33,5 +33,5 @@ export async function layoutFor(
 }
 
 function arrowSchema({ table }: Job, snapshot: Snapshot): Promise<Schema> {
-  return readView({ table, snapshot }, ({ lance }) => lance.schema());
+  return readView({ table, snapshot }, ({ lance }) => arrowSchemaOf(lance));
 }

@@ -9,6 +9,7 @@ import { stageFragments, type Staged } from '../../lance/staged.js';
 import { writeView, type View } from '../../lance/view.js';
 import type { Job } from '../job/job.js';
 import { sum } from '../job/operation.js';
+import { arrowSchemaOf } from '../sources/index.js';
 import { filterOf, type WriteSpec } from './spec.js';
 
 const MOST_EXAMPLES = 3;
@@ -28,7 +29,7 @@ export function stage(
   signal: AbortSignal,
 ): Promise<StagedRows> {
   return writeView({ table: job.table, snapshot: layout }, folder, async (view) => {
-    for await (const file of read(await view.lance.schema())) {
+    for await (const file of read(await arrowSchemaOf(view.lance))) {
       signal.throwIfAborted();
       await addArrowFile(view.lance, file);
     }
