@@ -1,8 +1,19 @@
+import { mergeColumns } from './columns/operation.js';
 import { compact } from './compact/operation.js';
 import { createIndex } from './indices/create.js';
 import { optimizeIndices } from './indices/optimize.js';
 import type { Operations } from './job/jobs.js';
+import { scan } from './scan/operation.js';
 import { overwriteWhere, stagedWrite, write } from './write/operation.js';
 
 /** Everything that runs on the job driver. */
-export const OPERATIONS: Operations = { write, overwriteWhere, stagedWrite, compact, createIndex, optimizeIndices };
+export const OPERATIONS: Operations = {
+  write,
+  overwriteWhere,
+  stagedWrite,
+  compact,
+  createIndex,
+  optimizeIndices,
+  mergeColumns,
+  scan,
+};

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { columnFunction } from './columns.js';
 import { DEFAULT_TASK_QUEUE } from './names.js';
 import { schedules } from './schedules.js';
 import { positiveInt } from './values.js';
@@ -35,6 +36,8 @@ export const lanceConfig = z.strictObject({
   storage: z.record(z.string(), properties).default({}),
   /** Lance Namespace catalogs by the name that inputs use. */
   catalogs: z.record(z.string(), catalogConfig).default({}),
+  /** Functions that `lanceMergeColumns` can call on this worker, by name. */
+  functions: z.record(z.string(), columnFunction).default({}),
   /** Paths and URI prefixes that tables and sources must lie under. Defaults to no limit. */
   allowedRoots: z.array(z.string().min(1)).min(1).optional(),
   /** Tasks that one worker runs at once; others wait. Defaults to its cores. Lower it when memory is short. */

@@ -1,3 +1,4 @@
+import { mergeColumnsInput, type MergeColumnsResult } from './columns.js';
 import { compactInput, type CompactResult } from './compact.js';
 import {
   createIndexInput,
@@ -14,6 +15,7 @@ export const INPUTS = {
   compact: compactInput,
   createIndex: createIndexInput,
   optimizeIndices: optimizeIndicesInput,
+  mergeColumns: mergeColumnsInput,
 } as const;
 
 /** The result of each operation. */
@@ -23,4 +25,5 @@ export interface Results {
   compact: CompactResult;
   createIndex: CreateIndexResult;
   optimizeIndices: OptimizeIndicesResult;
+  mergeColumns: MergeColumnsResult;
 }

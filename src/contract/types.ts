@@ -1,4 +1,5 @@
 // The types that both `temporal-lance` and `temporal-lance/client` export.
+export type { ColumnFunction, ColumnValues, MergeColumnsInput, MergeColumnsResult } from './columns.js';
 export type { CompactInput, CompactResult } from './compact.js';
 export type { FailureType } from './failures.js';
 export type {
@@ -12,6 +13,7 @@ export type {
 } from './indices.js';
 export type { MaintainInput } from './maintain.js';
 export type { JobProgress, OperationName } from './names.js';
+export type { ReadShardOptions, ScanInput, ScanResult, Shard } from './scan.js';
 export type { ScheduleConfig } from './schedules.js';
 export type { JobResult, PlanSummary, TableRef } from './values.js';
 export type { OverwriteWhereInput, OverwriteWhereResult, Source, WriteInput, WriteResult } from './write.js';

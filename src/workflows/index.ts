@@ -1,2 +1,9 @@
 // Every function exported here becomes a workflow type on the workers that re-export this module.
-export { lanceCompact, lanceCreateIndex, lanceOptimizeIndices, lanceOverwriteWhere, lanceWrite } from './operations.js';
+export {
+  lanceCompact,
+  lanceCreateIndex,
+  lanceMergeColumns,
+  lanceOptimizeIndices,
+  lanceOverwriteWhere,
+  lanceWrite,
+} from './operations.js';

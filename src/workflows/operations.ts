@@ -1,4 +1,5 @@
 // The second parameter of each workflow is its own, for continue-as-new.
+import type { MergeColumnsInput, MergeColumnsResult } from '../contract/columns.js';
 import type { CompactInput, CompactResult } from '../contract/compact.js';
 import type {
   CreateIndexInput,
@@ -32,4 +33,9 @@ export function lanceCreateIndex(input: CreateIndexInput, resume?: Resume): Prom
 /** Indexes new rows and merges small segments. It never compacts data or removes versions. */
 export function lanceOptimizeIndices(input: OptimizeIndicesInput, resume?: Resume): Promise<OptimizeIndicesResult> {
   return runJob('optimizeIndices', input, resume);
+}
+
+/** Adds or backfills columns from SQL, a join or a registered function, in one version. */
+export function lanceMergeColumns(input: MergeColumnsInput, resume?: Resume): Promise<MergeColumnsResult> {
+  return runJob('mergeColumns', input, resume);
 }

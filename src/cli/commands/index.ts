@@ -1,7 +1,15 @@
 import type { OperationCommand } from '../parameters.js';
+import { mergeColumns } from './columns.js';
 import { compact } from './compact.js';
 import { createIndex, optimizeIndices } from './indices.js';
 import { overwriteWhere, write } from './write.js';
 
 /** In the order of `--help`. */
-export const OPERATION_COMMANDS: OperationCommand[] = [write, overwriteWhere, compact, createIndex, optimizeIndices];
+export const OPERATION_COMMANDS: OperationCommand[] = [
+  write,
+  overwriteWhere,
+  compact,
+  createIndex,
+  optimizeIndices,
+  mergeColumns,
+];
