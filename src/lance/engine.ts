@@ -28,10 +28,12 @@ const FAILURE_PATTERNS: [RegExp, FailureType][] = [
   [/Invalid (user )?input|Schema error|LanceError\(Schema\)|Cast error|Error during planning/, 'InvalidInput'],
 ];
 
-/** Classifies an error of a LanceDB call on `store`. Any may come from vended credentials that ran out meanwhile. */
+/** Classifies an error of a LanceDB call on `store`. It may come from vended credentials that ran out meanwhile. */
 export async function engineFailureOn(store: Store, error: unknown): Promise<unknown> {
-  const lapsed = isEngineError(error) && (await store.renewLapsedCredentials());
-  return lapsed ? new LanceError('Unavailable', engineMessage(error), { cause: error }) : engineFailure(error);
+  const failure = engineFailure(error);
+  const suspect = isEngineError(error) && (failure as LanceError).type !== 'InvalidInput';
+  if (!suspect || !(await store.renewLapsedCredentials())) return failure;
+  return new LanceError('Unavailable', messageOf(failure), { cause: error });
 }
 
 export function engineFailure(error: unknown): unknown {

@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import pLimit from 'p-limit';
 import { LanceError } from '../contract/failures.js';
 import type { ByteRange, ObjectInfo } from './store.js';
@@ -54,4 +55,9 @@ export function sdk<Module>(loading: Promise<Module>, install: string): Promise<
     if (error.code !== 'ERR_MODULE_NOT_FOUND') throw error;
     throw new LanceError('InvalidInput', `This store needs its vendor's SDK on the worker: npm install ${install}`);
   });
+}
+
+/** The checksum with which a service refuses a body that was damaged on the way. */
+export function md5(body: string | Uint8Array): string {
+  return createHash('md5').update(body).digest('base64');
 }

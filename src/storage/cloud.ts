@@ -18,7 +18,7 @@ export interface Connection {
 export interface Access {
   /** A connection whose credentials are current. */
   connect(): Promise<Connection>;
-  /** The connection whose options LanceDB was last given. */
+  /** The oldest connection whose options LanceDB was given, and so the first to lapse. */
   lent?: Connection;
 }
 
@@ -38,8 +38,9 @@ export class CloudStore implements Store {
   }
 
   async lanceOptions(): Promise<StorageOptions> {
-    this.access.lent = await this.access.connect();
-    return { ...this.access.lent.options };
+    const connection = await this.access.connect();
+    this.access.lent ??= connection;
+    return { ...connection.options };
   }
 
   /** The store tells expiry from a lack of rights: only lapsed credentials fail where their successors pass. */

@@ -94,7 +94,7 @@ export function resolveOptions(provider: Provider, configured: StorageOptions, v
   // Lance fills in every missing option from the environment. Only on S3 can an empty value stop that.
   if (provider !== 's3') return { ...environment, ...given };
   const options = override(environment, given);
-  if (environment.aws_session_token) options.aws_session_token ??= '';
+  if (environment.aws_session_token && options.aws_access_key_id) options.aws_session_token ??= '';
   if (options.aws_endpoint) {
     options.aws_region ??= options.aws_default_region ?? 'us-east-1';
     if (process.env.AWS_ENDPOINT_URL_S3) options.aws_endpoint_url_s3 = options.aws_endpoint;

@@ -34,7 +34,7 @@ export interface Store {
    * is remembered for the bucket or device.
    */
   proveConditionalPut(scratchFolder: string): Promise<void>;
-  /** Whether the credentials that `lanceOptions()` last gave have lapsed and new ones work, so that a retry may help. */
+  /** Whether credentials that `lanceOptions()` gave have lapsed and new ones work, so that a retry may help. */
   renewLapsedCredentials(): Promise<boolean>;
 
   /** `undefined` if there is no such object. */

@@ -226,6 +226,26 @@ describe('rest', () => {
     expect(calls('deregister')).toBe(1);
   });
 
+  test('a version that the catalog knows only by its staged name gets its final name', async () => {
+    const { table } = await existing();
+    proxy.inject(
+      /describe\?/,
+      editJson((reply) => ({ ...reply, managed_versioning: true })),
+    );
+    const versions: object[] = [];
+    proxy.inject(/version\/create/, async ({ body }) => void versions.push(JSON.parse(String(body))));
+    proxy.inject(/version\/list/, async () => ({ status: 200, body: JSON.stringify({ versions }) }));
+    const { store, managedVersions } = await worker(rest()).table(table);
+    const path = '_versions/18446744073709551614.manifest';
+
+    await expect(managedVersions!.create(1, path, Uint8Array.of(7))).rejects.toMatchObject(failure('Unavailable'));
+    expect(versions).toMatchObject([
+      { naming_scheme: 'V2', manifest_path: expect.stringMatching(/^served\/t\w+\.lance\/_versions/) },
+    ]);
+    expect(await managedVersions!.latest()).toEqual({ version: 1, path });
+    expect([...(await store.get(path))!]).toEqual([7]);
+  });
+
   test('the delimiter and the headers are sent', async () => {
     const authorized = proxy.inject(({ headers }) => headers['x-api-key'] === 'key', catalogError(404, 4));
     const resolver = worker(rest({ delimiter: '::', 'headers.x-api-key': 'key' }));

@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import type { ApiError, FileMetadata, StorageOptions as ClientOptions } from '@google-cloud/storage';
 import { LanceError } from '../../contract/failures.js';
-import { inParallel, sdk, type Bucket } from '../bucket.js';
+import { inParallel, md5, sdk, type Bucket } from '../bucket.js';
 import type { CloudLocation } from '../location.js';
 import { checkedEndpoint, isOn, type StorageOptions } from '../options.js';
 import type { ObjectInfo } from '../store.js';
@@ -45,6 +45,7 @@ export async function connect(location: CloudLocation, options: StorageOptions):
       bucket.file(key).save(Buffer.from(bytes), {
         resumable: false,
         validation: false,
+        metadata: { md5Hash: md5(bytes) },
         preconditionOpts: condition && { ifGenerationMatch: 0 },
       }),
 

@@ -1,8 +1,7 @@
-import { createHash } from 'node:crypto';
 import type { S3ClientConfig, S3ServiceException, ServerSideEncryption } from '@aws-sdk/client-s3';
 import { LanceError } from '../../contract/failures.js';
 import { GB, MB } from '../../contract/values.js';
-import { inParallel, sdk, type Bucket } from '../bucket.js';
+import { inParallel, md5, sdk, type Bucket } from '../bucket.js';
 import type { CloudLocation } from '../location.js';
 import { checkedEndpoint, isOn, unsupportedOption, type StorageOptions } from '../options.js';
 
@@ -193,8 +192,4 @@ function requestFields(bucket: string, options: StorageOptions) {
     writing: { ...reading, ...(!key && managed) },
     copying: { CopySourceSSECustomerAlgorithm: algorithm, CopySourceSSECustomerKey: customerKey },
   };
-}
-
-function md5(body: string | Uint8Array): string {
-  return createHash('md5').update(body).digest('base64');
 }
