@@ -2,14 +2,18 @@ import { availableParallelism } from 'node:os';
 import type { ActivityInterceptorsFactory } from '@temporalio/worker';
 import { Resolver } from '../catalog/resolver.js';
 import type { ResolvedConfig } from '../contract/config.js';
+import type { InspectActivities } from '../contract/inspect.js';
 import type { JobActivities } from '../contract/job.js';
+import type { MaintainActivities } from '../contract/maintain.js';
 import { guarded } from './guard.js';
+import { inspect } from './inspect/inspect.js';
 import { Driver } from './job/driver.js';
 import { Jobs } from './job/jobs.js';
+import { maintainActivities } from './maintain/activities.js';
 import { OPERATIONS } from './operations.js';
 import { lendJobs } from './lending.js';
 
-export type LanceActivities = JobActivities;
+export type LanceActivities = JobActivities & MaintainActivities & InspectActivities;
 
 /** The activities of one worker. They share its caches, credentials and task slots. */
 export function createActivities(config: ResolvedConfig): {
@@ -26,6 +30,8 @@ export function createActivities(config: ResolvedConfig): {
       'lance.task': guarded(resolver, (request) => driver.task(request)),
       'lance.commit': guarded(resolver, (request) => driver.commit(request)),
       'lance.finish': guarded(resolver, (job) => jobs.remove(job)),
+      'lance.inspect': guarded(resolver, (input) => inspect(resolver, input)),
+      ...maintainActivities(resolver),
     },
     interceptor: lendJobs(jobs),
     close: () => resolver.close(),

@@ -1,3 +1,7 @@
+import { cleanup } from './cleanup/operation.js';
+import { detachClone } from './clone/detach.js';
+import { clone } from './clone/operation.js';
+import { releaseClone } from './clone/release.js';
 import { mergeColumns } from './columns/operation.js';
 import { compact } from './compact/operation.js';
 import { createIndex } from './indices/create.js';
@@ -16,4 +20,8 @@ export const OPERATIONS: Operations = {
   optimizeIndices,
   mergeColumns,
   scan,
+  clone,
+  detachClone,
+  releaseClone,
+  cleanup,
 };

@@ -6,9 +6,8 @@ import {
   type WorkflowHandle,
 } from '@temporalio/client';
 import { LanceError, messageOf } from '../contract/failures.js';
-import { PROGRESS_QUERY, WORKFLOW_TYPES, type JobProgress, type OperationName } from '../contract/names.js';
+import { PROGRESS_QUERY, TABLE_MEMO, WORKFLOW_TYPES, type JobProgress, type OperationName } from '../contract/names.js';
 import { withFailures } from './failures.js';
-import { TABLE_MEMO } from './labels.js';
 
 export type JobState = 'running' | 'completed' | 'failed' | 'cancelled' | 'terminated';
 

@@ -2,12 +2,9 @@
 import { randomBytes } from 'node:crypto';
 import type { SearchAttributePair } from '@temporalio/common';
 import { codeSpan, shorten } from '../contract/markdown.js';
-import { commandName, SEARCH_ATTRIBUTES, type OperationName } from '../contract/names.js';
+import { commandName, SEARCH_ATTRIBUTES, TABLE_MEMO, type OperationName } from '../contract/names.js';
 import { refusalOf } from './failures.js';
 import { describeSubject, placesOf, type Subject } from './subject.js';
-
-/** The memo key that says which tables a job works on. Unlike a summary, a memo comes with a list of workflows. */
-export const TABLE_MEMO = 'lanceTable';
 
 const MAX_SUMMARY_BYTES = 200;
 

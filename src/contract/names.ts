@@ -7,6 +7,8 @@ export const WORKFLOW_TYPES = {
   optimizeIndices: 'lanceOptimizeIndices',
   mergeColumns: 'lanceMergeColumns',
   clone: 'lanceClone',
+  detachClone: 'lanceDetachClone',
+  releaseClone: 'lanceReleaseClone',
   cleanup: 'lanceCleanup',
   maintain: 'lanceMaintain',
   inspect: 'lanceInspect',
@@ -37,6 +39,9 @@ export interface JobProgress {
   /** Estimated milliseconds until the current tasks are done. */
   etaMs?: number;
 }
+
+/** The memo key that says which tables a job works on. Unlike a summary, a memo comes with a list of workflows. */
+export const TABLE_MEMO = 'lanceTable';
 
 /** Keyword search attributes. Jobs set them where the namespace has both. */
 export const SEARCH_ATTRIBUTES = { table: 'LanceTable', operation: 'LanceOperation' } as const;

@@ -1,3 +1,6 @@
+import { cleanupInput, type CleanupResult } from './cleanup.js';
+import { cloneInput, detachCloneInput, releaseCloneInput } from './clone.js';
+import type { CloneResult, DetachCloneResult, ReleaseCloneResult } from './clone.js';
 import { mergeColumnsInput, type MergeColumnsResult } from './columns.js';
 import { compactInput, type CompactResult } from './compact.js';
 import {
@@ -6,6 +9,8 @@ import {
   type CreateIndexResult,
   type OptimizeIndicesResult,
 } from './indices.js';
+import { inspectInput, type InspectResult } from './inspect.js';
+import { maintainInput, type MaintainResult } from './maintain.js';
 import { overwriteWhereInput, writeInput, type OverwriteWhereResult, type WriteResult } from './write.js';
 
 /** The input schema of each operation. */
@@ -16,6 +21,12 @@ export const INPUTS = {
   createIndex: createIndexInput,
   optimizeIndices: optimizeIndicesInput,
   mergeColumns: mergeColumnsInput,
+  clone: cloneInput,
+  detachClone: detachCloneInput,
+  releaseClone: releaseCloneInput,
+  cleanup: cleanupInput,
+  maintain: maintainInput,
+  inspect: inspectInput,
 } as const;
 
 /** The result of each operation. */
@@ -26,4 +37,10 @@ export interface Results {
   createIndex: CreateIndexResult;
   optimizeIndices: OptimizeIndicesResult;
   mergeColumns: MergeColumnsResult;
+  clone: CloneResult;
+  detachClone: DetachCloneResult;
+  releaseClone: ReleaseCloneResult;
+  cleanup: CleanupResult;
+  maintain: MaintainResult;
+  inspect: InspectResult;
 }

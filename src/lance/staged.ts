@@ -21,7 +21,12 @@ export interface Staged {
 }
 
 /** Describes the files without a `baseId` of these fragments of the view's snapshot `made`, written in `folder`. */
-export function stageFragments(view: View, folder: string, made: Snapshot, fragments: Fragment[]): Promise<Staged[]> {
+export function stageFragments(
+  view: Pick<View, 'store'>,
+  folder: string,
+  made: Snapshot,
+  fragments: Fragment[],
+): Promise<Staged[]> {
   return Promise.all(
     fragments.map(async (fragment) => {
       const own = fragment.files.filter(({ baseId }) => baseId === undefined);
@@ -33,7 +38,7 @@ export function stageFragments(view: View, folder: string, made: Snapshot, fragm
   );
 }
 
-export function stageSegment(view: View, folder: string, segment: Segment): Promise<Staged> {
+export function stageSegment(view: Pick<View, 'store'>, folder: string, segment: Segment): Promise<Staged> {
   const files = segment.files.map(({ path, size }) => ({
     path: `${segmentFolder(segment)}/${path}`,
     size: Number(size),
@@ -50,7 +55,7 @@ export function stagedSegment({ record }: Staged): Segment {
 }
 
 async function stage(
-  { store }: View,
+  { store }: Pick<View, 'store'>,
   folder: string,
   record: Uint8Array,
   files: { path: string; size: number }[],

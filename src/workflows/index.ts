@@ -7,3 +7,5 @@ export {
   lanceOverwriteWhere,
   lanceWrite,
 } from './operations.js';
+export { lanceMaintain } from './maintain.js';
+export { lanceCleanup, lanceClone, lanceDetachClone, lanceInspect, lanceReleaseClone } from './upkeep.js';

@@ -34,10 +34,7 @@ export async function runJob<Result>(
   resume?: Resume,
 ): Promise<Result> {
   const job = new JobRun(input, new Progress(resume?.progress).publish(), resume);
-  const outcome = await job.guard(async () => {
-    const step = resume?.step ?? (await job.plan(operation));
-    return job.runToEnd(step, { yieldToNewRun: true });
-  });
+  const outcome = await job.start(operation, resume);
   // The input is in staging by now, so only what the workflow itself reads is carried over.
   if ('step' in outcome) return continueAsNew(job.calls.settings, outcome);
   return job.finish<Result>(outcome);
@@ -71,6 +68,11 @@ export class JobRun {
     this.#nextTask = resume?.nextTask ?? 0;
     this.#failures = resume?.failures ?? [];
     this.#leftovers = resume?.step.job;
+  }
+
+  /** Runs the job from its start or from `resume`, until it is done or the history has grown long. */
+  start(operation: JobRequest['operation'], resume?: Resume): Promise<DoneStep | Resume> {
+    return this.guard(async () => this.runToEnd(resume?.step ?? (await this.plan(operation)), { yieldToNewRun: true }));
   }
 
   async plan(operation: JobRequest['operation']): Promise<Step> {
@@ -158,7 +160,7 @@ export class JobRun {
   }
 }
 
-function throwIfCancelled(): void {
+export function throwIfCancelled(): void {
   if (CancellationScope.current().consideredCancelled) throw new CancelledFailure('The job was cancelled');
 }
 

@@ -37,7 +37,10 @@ export class Progress {
   }
 
   /** @param tasksBehind Tasks of this round that an earlier run has counted. */
-  startRound({ activity, round, tasks, conflicts }: RoundStep, tasksBehind: number): void {
+  startRound(
+    { activity, round, tasks, conflicts }: Pick<RoundStep, 'activity' | 'round' | 'tasks' | 'conflicts'>,
+    tasksBehind: number,
+  ): void {
     const { tasksDone } = this.current;
     this.#pace = { sinceMs: Date.now(), tasksDone };
     this.update({

@@ -38,11 +38,15 @@ export function uniqueName(): string {
   return randomBytes(8).toString('hex');
 }
 
+export function isJobId(text: string): boolean {
+  return /^[\w-]{8,64}$/.test(text);
+}
+
 export class Staging {
   readonly folder: string;
 
   constructor(jobId: string) {
-    if (!/^[\w-]{8,64}$/.test(jobId)) throw new LanceError('InvalidInput', `"${jobId}" is not a job id.`);
+    if (!isJobId(jobId)) throw new LanceError('InvalidInput', `"${jobId}" is not a job id.`);
     this.folder = `${STAGING}/${jobId}`;
   }
 

@@ -1,7 +1,10 @@
 import type { OperationCommand } from '../parameters.js';
+import { clone, detachClone, releaseClone } from './clone.js';
 import { mergeColumns } from './columns.js';
 import { compact } from './compact.js';
 import { createIndex, optimizeIndices } from './indices.js';
+import { inspect } from './inspect.js';
+import { cleanup, maintain } from './upkeep.js';
 import { overwriteWhere, write } from './write.js';
 
 /** In the order of `--help`. */
@@ -12,4 +15,10 @@ export const OPERATION_COMMANDS: OperationCommand[] = [
   createIndex,
   optimizeIndices,
   mergeColumns,
+  clone,
+  detachClone,
+  releaseClone,
+  cleanup,
+  maintain,
+  inspect,
 ];

@@ -1,0 +1,76 @@
+// What keeps versions and files beyond their age: tags, branches (a clone's hold is one) and running jobs.
+import pLimit from 'p-limit';
+import { VERSIONS } from '../../lance/format/paths.js';
+import { branchManifests, readBranches, readTags } from '../../lance/refs.js';
+import type { Snapshot } from '../../lance/snapshot.js';
+import { assertFilesKnown } from '../../lance/support.js';
+import type { Table } from '../../lance/table.js';
+import { decodeVersion } from '../../lance/versions.js';
+import { collect, type Store } from '../../storage/store.js';
+import { Listed } from './files.js';
+import { readStagedJobs, type StagedJob } from './staged-jobs.js';
+
+const PARALLEL_READS = 8;
+
+/** The versions of the table's own history that a tag names or a branch starts from. */
+export async function referencedVersions(store: Store): Promise<number[]> {
+  const [tags, branches] = await Promise.all([readTags(store), readBranches(store)]);
+  return [
+    ...tags.flatMap(({ branch, version }) => (branch ? [] : version)),
+    ...branches.flatMap(({ parentBranch, parentVersion }) => (parentBranch ? [] : parentVersion)),
+  ];
+}
+
+export interface Holders {
+  /** Versions that have to stay. */
+  versions: Set<number>;
+  /** What the running jobs' pinned versions list. */
+  pinned: Listed;
+  jobs: StagedJob[];
+}
+
+/** @param ownId The job that asks, whose own pins do not count. */
+export async function readHolders(table: Table, nowMs: number, ownId?: string): Promise<Holders> {
+  const [referenced, jobs] = await Promise.all([
+    referencedVersions(table.store),
+    readStagedJobs(table.store, nowMs, ownId),
+  ]);
+  const [versions, pinned] = [new Set(referenced), new Listed()];
+  const pins = jobs.flatMap((job) => job.pins);
+  await forEachManifest(table, pins, (snapshot) => {
+    versions.add(snapshot.version);
+    pinned.add(snapshot);
+  });
+  return { versions, pinned, jobs };
+}
+
+/** Everything that is needed from outside the table's own history: by jobs, branches and detached versions. */
+export async function neededOutsideHistory(table: Table, { pinned }: Holders): Promise<Listed> {
+  const { store } = table;
+  const detached = (await collect(store.names(VERSIONS))).filter((name) => /^d\d+\.manifest$/.test(name));
+  const paths = [
+    ...detached.map((name) => `${VERSIONS}/${name}`),
+    ...(await branchManifests(store, await readBranches(store))),
+  ];
+  const needed = new Listed(pinned.names);
+  await forEachManifest(table, paths, (snapshot) => needed.add(snapshot));
+  return needed;
+}
+
+/** Passes over manifests that have gone since they were listed, and throws for any that it cannot understand. */
+export async function forEachManifest(
+  table: Table,
+  paths: readonly string[],
+  visit: (snapshot: Snapshot, file: { path: string; size: number }) => unknown,
+): Promise<void> {
+  const limit = pLimit(PARALLEL_READS);
+  await limit
+    .map(paths, async (path) => {
+      const bytes = await table.store.get(path);
+      if (!bytes) return;
+      const snapshot = decodeVersion(table, path, bytes);
+      assertFilesKnown(snapshot, `${table.store.uri}/${path}`);
+      visit(snapshot, { path, size: bytes.length });
+    })
+    .finally(() => limit.clearQueue());
+}

@@ -1,0 +1,218 @@
+// Cleanup in three rounds: read the manifests, delete the expired ones, delete the files.
+//
+// Whoever wants an old version (a tag, a branch, a clone, a restore) needs its manifest. So the manifests go first, and
+// what is needed is read again before any file goes: a newcomer either finds the manifest gone or is seen.
+import { dirname } from 'node:path/posix';
+import pLimit from 'p-limit';
+import type * as z from 'zod';
+import { cleanupInput, type CleanupResult } from '../../contract/cleanup.js';
+import { MB, type JobResult } from '../../contract/values.js';
+import { manifestPath, type Naming } from '../../lance/format/paths.js';
+import type { Snapshot } from '../../lance/snapshot.js';
+import { assertFilesKnown } from '../../lance/support.js';
+import { requireLatest, versionNames } from '../../lance/versions.js';
+import { removeEmptyFolders } from '../../storage/local-folders.js';
+import { collect } from '../../storage/store.js';
+import { jobLost, type Job } from '../job/job.js';
+import { sum, type Operation, type Round, type Task } from '../job/operation.js';
+import { splitRuns } from '../job/runs.js';
+import { Staging } from '../job/staging.js';
+import { Listed } from './files.js';
+import { forEachManifest, neededOutsideHistory, readHolders, referencedVersions } from './holders.js';
+import { assertCleanable, bytesOf, findGarbage, listHistory, readVersions, survey } from './survey.js';
+import type { Garbage, Reading, Retention } from './survey.js';
+
+/** A reading task returns the names of up to all the table's files, so their number is bounded. */
+const READING = { leastVersions: 500, mostTasks: 16 };
+/** The manifests of a task are held in memory. */
+const DELETING = { objects: 1000, manifestBytes: 64 * MB };
+const CLOCK_TOLERANCE_MS = 300_000;
+
+type Input = z.output<typeof cleanupInput>;
+type Counts = Omit<CleanupResult, keyof JobResult>;
+
+interface State {
+  retention?: Retention;
+  /** What is still to be deleted. */
+  garbage?: Garbage;
+  counts: Counts;
+}
+
+type CleanupTask = Task &
+  (
+    | { read: number[] }
+    | { versions: Garbage['versions'] }
+    | { files: Garbage['files'] }
+    | { deadJob: Garbage['deadJobs'][number] }
+  );
+
+type Plan = Round<State, CleanupTask> | { state: State };
+
+const NOTHING: Counts = { versionsRemoved: 0, filesRemoved: 0, stagingRemoved: 0, bytesFreed: 0, versionsHeld: 0 };
+
+export const cleanup: Operation<Input, State, CleanupTask, Reading | Partial<Counts>, CleanupResult> = {
+  input: cleanupInput,
+  identity: ({ olderThan, keepVersions }) => ({ olderThan, keepVersions }),
+  initialState: () => ({ counts: NOTHING }),
+
+  plan(job, latest, state) {
+    assertCleanable(job.table, latest);
+    return state.garbage ? planDeleting(job, latest, { ...state, garbage: state.garbage }) : planFirst(job, latest);
+  },
+
+  async run(job, task, { state }) {
+    if ('read' in task) return readVersions(job.table, task.read, state.retention!);
+    if ('versions' in task) return deleteVersions(job, task.versions, state.retention!.naming);
+    if ('files' in task) return deleteFiles(job, task.files);
+    const staging = new Staging(task.deadJob.id);
+    // Without its record, a zombie of the job commits nothing.
+    await job.table.store.delete([staging.job]);
+    await job.table.store.deleteFolder(staging.folder);
+    return { stagingRemoved: 1, bytesFreed: task.deadJob.size };
+  },
+
+  async commit(job, { state, pinned, tasks }) {
+    if (!state.garbage) {
+      const readings = tasks.map(({ output }) => output as Reading);
+      const garbage = await findGarbage(job.table, pinned, readings, state.retention!.nowMs, job.ref.id);
+      return { state: { ...state, garbage }, more: true };
+    }
+    const counts = { ...state.counts };
+    for (const key of Object.keys(counts) as (keyof Counts)[]) {
+      counts[key] += sum(tasks, ({ output }) => (output as Partial<Counts>)[key] ?? 0);
+    }
+    return { state: { ...state, counts }, more: state.garbage.files.length > 0 };
+  },
+
+  result: ({ counts }, { dryRun }) => ({
+    ...counts,
+    changed: !dryRun && counts.versionsRemoved + counts.filesRemoved + counts.stagingRemoved > 0,
+  }),
+};
+
+/** A short history is read on the spot, so that a cleanup with nothing to do writes nothing. */
+async function planFirst(job: Job<Input>, latest: Snapshot, nowMs = Date.now()): Promise<Plan> {
+  const { table, input, ref } = job;
+  const history = await listHistory(table, latest, input, nowMs, ref.id);
+  const { versions, retention } = history;
+  const isShort = input.dryRun || versions.length <= READING.leastVersions;
+  const garbage = isShort ? await survey(table, latest, history, ref.id) : undefined;
+  if (garbage && (input.dryRun || isEmpty(garbage))) return preview(garbage);
+
+  const storeMs = await storeClock(job);
+  if (nowMs > storeMs + CLOCK_TOLERANCE_MS) return planFirst(job, latest, storeMs);
+  if (garbage) return planDeleting(job, latest, { retention, garbage, counts: NOTHING });
+  const most = Math.max(READING.leastVersions, Math.ceil(versions.length / READING.mostTasks));
+  const tasks = splitRuns(versions, () => [1 / most]).map((read) => task(`read ${versionsLabel(read)}`, { read }));
+  return { activity: 'reading versions', tasks, state: { retention, counts: NOTHING } };
+}
+
+async function planDeleting(job: Job, latest: Snapshot, state: State & { garbage: Garbage }): Promise<Plan> {
+  const { garbage } = state;
+  const counts = { ...state.counts, versionsHeld: garbage.versionsHeld };
+  const first = versionTasks(garbage);
+  if (first.length > 0) {
+    const rest = { ...garbage, versions: [], deadJobs: [] };
+    return { activity: 'deleting versions', tasks: first, state: { ...state, counts, garbage: rest } };
+  }
+  const needed = await neededSinceSurvey(job, latest, garbage.kept, state.retention!);
+  const tasks = fileTasks(garbage.files.filter(({ path }) => !needed.covers(path)));
+  const next = { ...state, counts, garbage: { ...garbage, files: [] } };
+  return tasks.length > 0 ? { activity: 'deleting files', tasks, state: next } : { state: next };
+}
+
+/** What the versions that were spared or made since the survey list, and all holders as they are now. */
+async function neededSinceSurvey(
+  { table, ref }: Job,
+  latest: Snapshot,
+  surveyed: readonly number[],
+  { nowMs, naming }: Retention,
+): Promise<Listed> {
+  const holders = await readHolders(table, nowMs, ref.id);
+  const needed = (await neededOutsideHistory(table, holders)).add(latest);
+  const stored = (await collect(versionNames(table))).map(({ version }) => version);
+  const others = new Set([...stored, ...holders.versions]);
+  for (const version of surveyed) others.delete(version);
+  const paths = [...others].map((version) => manifestPath(version, naming));
+  await forEachManifest(table, paths, (snapshot) => needed.add(snapshot));
+  return needed;
+}
+
+/** Lance checks that a version exists and then tags it. One that was tagged between the two looks here is put back. */
+async function deleteVersions(job: Job, versions: Garbage['versions'], naming: Naming): Promise<Partial<Counts>> {
+  const { store } = job.table;
+  const manifests = await pLimit(16).map(versions, async ({ version, size }) => {
+    const path = manifestPath(version, naming);
+    return { version, size, path, bytes: await store.get(path) };
+  });
+  const before = new Set(await referencedVersions(store));
+  const doomed = manifests.filter(({ version }) => !before.has(version));
+  await job.assertAlive();
+  let after = before;
+  try {
+    await store.delete(doomed.map(({ path }) => path));
+  } finally {
+    after = new Set(await referencedVersions(store));
+    for (const { version, path, bytes } of doomed)
+      if (bytes && after.has(version)) await store.putIfAbsent(path, bytes);
+  }
+  const gone = doomed.filter(({ version }) => !after.has(version));
+  return { versionsRemoved: gone.length, bytesFreed: sum(gone, ({ size }) => size) };
+}
+
+/** A restore that had read its version before that went may land late, so each task asks the latest version again. */
+async function deleteFiles(job: Job, files: Garbage['files']): Promise<Partial<Counts>> {
+  const { store } = job.table;
+  await job.assertAlive();
+  const { snapshot } = await requireLatest(job.table);
+  assertFilesKnown(snapshot, store.uri);
+  const needed = new Listed().add(snapshot);
+  const doomed = files.filter(({ path }) => !needed.covers(path));
+  await store.delete(doomed.map(({ path }) => path));
+  const folders = new Set(doomed.map(({ path }) => dirname(path)).filter((folder) => folder.includes('/')));
+  await removeEmptyFolders(store, [...folders].sort().reverse());
+  return { filesRemoved: doomed.length, bytesFreed: sum(doomed, ({ size }) => size) };
+}
+
+/** The time by the store, which stamps the files. A worker whose clock is days ahead would take new ones for old. */
+async function storeClock(job: Job): Promise<number> {
+  await job.ensureRecorded();
+  const record = await job.table.store.head(job.staging.job);
+  if (!record) throw jobLost(job.ref, job.table.store.local);
+  return record.modifiedMs;
+}
+
+function preview(garbage: Garbage): Plan {
+  const { versions, files, deadJobs, versionsHeld } = garbage;
+  const removed = { versionsRemoved: versions.length, filesRemoved: files.length, stagingRemoved: deadJobs.length };
+  const state = { counts: { ...removed, bytesFreed: bytesOf(garbage), versionsHeld } };
+  const tasks = [...versionTasks(garbage), ...fileTasks(files)];
+  return isEmpty(garbage) ? { state } : { activity: 'deleting', tasks, state };
+}
+
+function isEmpty({ versions, files, deadJobs }: Garbage): boolean {
+  return versions.length + files.length + deadJobs.length === 0;
+}
+
+function versionTasks({ versions: all, deadJobs }: Garbage): CleanupTask[] {
+  const runs = splitRuns(all, ({ size }) => [1 / DELETING.objects, size / DELETING.manifestBytes]);
+  return [
+    ...runs.map((versions) => task(`delete ${versionsLabel(versions.map(({ version }) => version))}`, { versions })),
+    ...deadJobs.map((deadJob) => task(`delete the staging of job ${deadJob.id}`, { deadJob })),
+  ];
+}
+
+function fileTasks(all: Garbage['files']): CleanupTask[] {
+  return splitRuns(all, () => [1 / DELETING.objects]).map((files) => task(`delete ${files.length} files`, { files }));
+}
+
+/** These tasks read no rows. */
+function task<Work>(label: string, work: Work): Task & Work {
+  return { label, rows: 0, bytes: 0, ...work };
+}
+
+function versionsLabel(versions: readonly number[]): string {
+  return versions.length === 1
+    ? `version ${versions[0]}`
+    : `${versions.length} versions, ${versions[0]} to ${versions.at(-1)}`;
+}

@@ -1,0 +1,68 @@
+// The jobs that have staging in a table, and whether they still run.
+import { activityInfo, getClient } from '@temporalio/activity';
+import pLimit from 'p-limit';
+import { LanceError } from '../../contract/failures.js';
+import { STAGING } from '../../lance/format/paths.js';
+import { readJson } from '../../storage/json.js';
+import { collect, type Store } from '../../storage/store.js';
+import { isJobId, Staging, type JobRecord } from '../job/staging.js';
+
+const HOUR_MS = 3_600_000;
+/** A job of another Temporal server shows only by what it writes. Its tasks time out after a day. */
+const SILENT_JOB_MS = 7 * 24 * HOUR_MS;
+/** Staging without a record is that of a job that starts this moment, or of one that can no longer commit. */
+const UNRECORDED_MS = HOUR_MS;
+
+export interface StagedJob {
+  id: string;
+  dead: boolean;
+  /** What a dead job left. */
+  bytes: number;
+  /** The paths of the manifest copies whose files a running job needs. */
+  pins: string[];
+}
+
+/** @param ownId The job that asks, which is left out. */
+export async function readStagedJobs(store: Store, nowMs: number, ownId?: string): Promise<StagedJob[]> {
+  const ids = (await collect(store.folders(STAGING))).filter((id) => id !== ownId && isJobId(id));
+  return pLimit(8).map(ids, async (id) => {
+    const staging = new Staging(id);
+    const state = await stateOf(store, staging);
+    if (state !== 'running') {
+      let [bytes, writtenMs] = [0, -Infinity];
+      for await (const { size, modifiedMs } of store.walk(staging.folder)) {
+        [bytes, writtenMs] = [bytes + size, Math.max(writtenMs, modifiedMs)];
+      }
+      const patienceMs = { ended: -Infinity, unknown: SILENT_JOB_MS, unrecorded: UNRECORDED_MS }[state];
+      // A folder without files may be about to get its first, and takes no space.
+      if (writtenMs > -Infinity && nowMs - writtenMs > patienceMs) return { id, dead: true, bytes, pins: [] };
+    }
+    const names = (await collect(store.names(staging.folder))).filter((name) => name.endsWith('.manifest'));
+    return { id, dead: false, bytes: 0, pins: names.map((name) => `${staging.folder}/${name}`) };
+  });
+}
+
+async function stateOf(store: Store, staging: Staging): Promise<'running' | 'ended' | 'unknown' | 'unrecorded'> {
+  const record = await readJson<Partial<JobRecord>>(store, staging.job).catch((error: unknown) => {
+    if (error instanceof LanceError && error.type === 'JobLost') return {} as Partial<JobRecord>;
+    throw error;
+  });
+  if (!record) return 'unrecorded';
+  const { namespace, id, runId } = record.workflow ?? {};
+  // Only the run id tells this server's workflow from one with the same id elsewhere.
+  if (namespace !== activityInfo().namespace || !id || !runId) return 'unknown';
+  try {
+    const own = await describeRun(id, runId);
+    if (!own.closed) return 'running';
+    // Continue-as-new and reset hand a job on to a later run.
+    const last = await describeRun(id);
+    return !last.closed && last.firstRunId === own.firstRunId ? 'running' : 'ended';
+  } catch (error) {
+    return error instanceof Error && error.name === 'WorkflowNotFoundError' ? 'unknown' : 'running';
+  }
+}
+
+async function describeRun(id: string, runId?: string): Promise<{ closed: boolean; firstRunId: unknown }> {
+  const { closeTime, raw } = await getClient().workflow.getHandle(id, runId).describe();
+  return { closed: closeTime !== undefined, firstRunId: raw.workflowExecutionInfo?.firstRunId };
+}

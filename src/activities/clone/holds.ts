@@ -1,0 +1,129 @@
+// A hold is a branch of the source at the cloned version. Lance's cleanup keeps a branch's files as ours does, and
+// unlike an old tag, a branch does not make `optimize()` throw.
+import { createHash } from 'node:crypto';
+import { pathToFileURL } from 'node:url';
+import { LanceError } from '../../contract/failures.js';
+import { describeTable } from '../../contract/markdown.js';
+import type { TableRef } from '../../contract/values.js';
+import { encodeManifestFile } from '../../lance/format/manifest-file.js';
+import { manifestPath, type Naming } from '../../lance/format/paths.js';
+import { BRANCHES, branchManifests, readBranches, readTags, TREE } from '../../lance/refs.js';
+import type { Snapshot } from '../../lance/snapshot.js';
+import type { Table } from '../../lance/table.js';
+import { readLatest } from '../../lance/versions.js';
+import { removeEmptyFolders } from '../../storage/local-folders.js';
+import { parseLocation } from '../../storage/location.js';
+import type { Store } from '../../storage/store.js';
+import { forEachManifest } from '../cleanup/holders.js';
+import { seenFrom } from './shallow.js';
+
+const URI_KEY = 'temporal-lance.clone';
+const REF_KEY = 'temporal-lance.clone-name';
+
+export interface Hold {
+  /** Of the branch. */
+  name: string;
+  version: number;
+  /** The clone's location, and how it was named when it was made. */
+  uri: string;
+  ref: string;
+}
+
+export function holdFor(target: TableRef, uri: string, version: number): Hold {
+  return { name: `clone-${hex(uri).slice(0, 12)}-v${version}`, version, uri, ref: describeTable(target) };
+}
+
+export async function readHolds(source: Store): Promise<Hold[]> {
+  return (await readBranches(source)).flatMap(({ name, parentVersion: version, metadata }) => {
+    const { [URI_KEY]: uri, [REF_KEY]: ref = '' } = metadata;
+    return uri === undefined ? [] : { name, version, uri, ref };
+  });
+}
+
+/**
+ * Cleanup deletes a manifest and then looks for holds; this places the hold and then looks for the manifest. So one of
+ * the two sees the other.
+ *
+ * @param named The source as the user wrote it.
+ */
+export async function placeHold(
+  source: Store,
+  named: TableRef,
+  held: Snapshot,
+  naming: Naming,
+  hold: Hold,
+): Promise<void> {
+  const { name, version } = hold;
+  const manifests = spellingsOf(source, named).map((uri, at) => {
+    const manifest = { version: BigInt(version + at), branch: name, tableMetadata: {}, transactionFile: '' };
+    const bytes = encodeManifestFile(seenFrom(held, uri).with({ manifest }));
+    return { path: `${TREE}/${name}/${manifestPath(version + at, naming)}`, bytes };
+  });
+  await Promise.all(manifests.map(({ path, bytes }) => source.put(path, bytes)));
+  const branch = {
+    parentBranch: null,
+    identifier: { version_mapping: [[version, hex(name).slice(0, 32)]] },
+    parentVersion: version,
+    createAt: Math.floor(Date.now() / 1000),
+    manifestSize: manifests[0]!.bytes.length,
+    metadata: { [URI_KEY]: hold.uri, [REF_KEY]: hold.ref },
+  };
+  await source.put(`${BRANCHES}/${name}.json`, Buffer.from(JSON.stringify(branch, null, 2)));
+  if (await source.head(manifestPath(version, naming))) return;
+  await releaseHold(source, hold);
+  throw new LanceError('Conflict', `Version ${version} of ${source.uri} was cleaned up just now. Clone a later one.`);
+}
+
+/** The entry goes last, so that a retry still finds the hold. */
+export async function releaseHold(source: Store, { name }: Hold): Promise<void> {
+  await source.deleteFolder(`${TREE}/${name}`);
+  await source.delete([`${BRANCHES}/${name}.json`]);
+  await removeEmptyFolders(source, [TREE]);
+}
+
+/** The parts of a clone that read files of the source: its latest version, tags, branches and its own clones. */
+export async function readersOf(clone: Table, source: Store): Promise<string[]> {
+  const latest = await readLatest(clone);
+  if (!latest) return [];
+  const [tags, branches] = await Promise.all([readTags(clone.store), readBranches(clone.store)]);
+  const inBranches = await branchManifests(clone.store, branches);
+  const parts: [string, string[]][] = [
+    ['its latest version', [manifestPath(latest.snapshot.version, latest.naming)]],
+    ...tags.flatMap(({ name, branch, version }): typeof parts =>
+      branch ? [] : [[`its tag ${name}`, [manifestPath(version, latest.naming)]]],
+    ),
+    ...branches.map(({ name, metadata }): [string, string[]] => [
+      metadata[URI_KEY] ? `its clone ${metadata[URI_KEY]}` : `its branch ${name}`,
+      inBranches.filter((path) => path.startsWith(`${TREE}/${name}/`)),
+    ]),
+  ];
+  const readers = new Set<string>();
+  for (const [part, paths] of parts) {
+    await forEachManifest(clone, paths, (snapshot) => readsFrom(snapshot, source) && readers.add(part));
+  }
+  return [...readers];
+}
+
+function readsFrom({ manifest, fragments, segments }: Snapshot, source: Store): boolean {
+  const ids = manifest.bases.filter(({ uri }) => parseLocation(uri).uri === source.uri).map(({ id }) => id);
+  const records = [...segments, ...fragments.flatMap(({ files, deletions }) => [...files, deletions])];
+  return records.some((record) => record?.baseId !== undefined && ids.includes(record.baseId));
+}
+
+/**
+ * Lance honours a branch's manifest only if its base path is, letter for letter, the text that the table was opened
+ * with. So the hold has one version for each likely spelling, and the canonical one as its latest.
+ */
+function spellingsOf({ uri, local }: Store, named: TableRef): string[] {
+  const parts = uri.split('/').slice(1);
+  const relative = parts
+    .map((_, at) => parts.slice(at).join('/'))
+    .flatMap((path) => ['', './', '../', '../../'].map((start) => start + path));
+  const others = local ? [...relative, `file://${uri}`, pathToFileURL(uri).href] : [decodeURI(uri)];
+  const given = 'uri' in named ? [named.uri.replace(/\/+$/, '')] : [];
+  return [...new Set([uri, ...given, ...others])].reverse();
+}
+
+function hex(text: string): string {
+  return createHash('sha256').update(text).digest('hex');
+}

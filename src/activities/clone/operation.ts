@@ -1,0 +1,110 @@
+import type * as z from 'zod';
+import { cloneInput, type CloneResult } from '../../contract/clone.js';
+import { LanceError, listSome } from '../../contract/failures.js';
+import type { Naming } from '../../lance/format/paths.js';
+import { readTags } from '../../lance/refs.js';
+import { readReuseSteps } from '../../lance/reuse.js';
+import type { Snapshot } from '../../lance/snapshot.js';
+import { assertSupported } from '../../lance/support.js';
+import type { Table } from '../../lance/table.js';
+import { readVersion, requireLatest, type StoredVersion } from '../../lance/versions.js';
+import { isUnder } from '../../storage/location.js';
+import type { Job } from '../job/job.js';
+import { openTable } from '../job/jobs.js';
+import type { Operation, Task } from '../job/operation.js';
+import { holdFor, placeHold, releaseHold, type Hold } from './holds.js';
+import { firstVersion, ORIGIN_KEY, originOf } from './shallow.js';
+
+type Input = z.output<typeof cloneInput>;
+
+interface State {
+  source?: { uri: string; version: number; naming: Naming };
+  hold?: Hold;
+}
+
+export const clone: Operation<Input, State, Task, never, CloneResult> = {
+  input: cloneInput,
+  identity: ({ table, version, tag }) => ({ table, version, tag }),
+  target: ({ target }) => target,
+  createsTable: () => true,
+  initialState: () => ({}),
+
+  async plan(job, latest) {
+    const { input, resolver, table: target } = job;
+    const source = await openTable(resolver, input.table, { fresh: true });
+    const { uri } = source.store;
+    if (isUnder(target.store.uri, uri) || isUnder(uri, target.store.uri)) {
+      throw new LanceError('InvalidInput', `The clone ${target.store.uri} and its source ${uri} must lie apart.`);
+    }
+    const { snapshot, naming } = await chosenVersion(source, input);
+    const { version, manifest } = snapshot;
+    assertSupported(snapshot, uri);
+    if (manifest.branch !== undefined) throw onBranch(uri, manifest.branch);
+    const state = { source: { uri, version, naming } };
+    if (latest.version > 0) {
+      if (isCloneOf(latest, state.source)) return { state };
+      throw targetExists(job);
+    }
+    const hold = input.hold ? holdFor(input.target, target.store.uri, version) : undefined;
+    return { activity: 'cloning', tasks: [], state: { ...state, hold }, pinned: snapshot };
+  },
+
+  run: () => Promise.reject(new Error('A clone has no tasks.')),
+
+  async commit(job, { state, pinned }) {
+    const [from, hold] = [state.source!, state.hold];
+    const source = await openTable(job.resolver, job.input.table, { pinnedUri: from.uri });
+    await job.commit('clone', async (latest, imports) => {
+      if (isCloneOf(latest, from)) return { receipt: null };
+      if (latest.version > 0) {
+        if (hold) await releaseHold(source.store, hold);
+        throw targetExists(job);
+      }
+      const change = firstVersion(pinned, from.uri, await readReuseSteps(source, pinned), imports);
+      if (hold) await placeHold(source.store, job.input.table, pinned, from.naming, hold).catch(suggestNoHold);
+      return { change, receipt: null };
+    });
+    return { state, more: false };
+  },
+
+  result: ({ source, hold }) => ({ sourceVersion: source?.version, hold: hold?.name }),
+};
+
+async function chosenVersion(source: Table, input: Input): Promise<StoredVersion> {
+  const latest = await requireLatest(source);
+  const version = input.tag === undefined ? input.version : await taggedVersion(source, input.tag);
+  if (version === undefined) return latest;
+  const stored = version <= latest.snapshot.version && (await readVersion(source, { version, naming: latest.naming }));
+  if (stored) return stored;
+  throw new LanceError(
+    'InvalidInput',
+    `${source.store.uri} has no version ${version}: it was cleaned up or never made. The latest is ${latest.snapshot.version}.`,
+  );
+}
+
+async function taggedVersion({ store }: Table, wanted: string): Promise<number> {
+  const tags = await readTags(store);
+  const tag = tags.find(({ name }) => name === wanted);
+  if (tag?.branch) throw onBranch(`The tag "${wanted}"`, tag.branch);
+  if (tag) return tag.version;
+  const names = listSome(tags.map(({ name }) => name)) || 'none';
+  throw new LanceError('InvalidInput', `${store.uri} has no tag "${wanted}". Its tags are: ${names}.`);
+}
+
+function isCloneOf({ manifest }: Snapshot, { uri, version }: { uri: string; version: number }): boolean {
+  return manifest.tableMetadata[ORIGIN_KEY] === originOf(uri, version);
+}
+
+function targetExists({ table }: Job): LanceError {
+  return new LanceError('TableExists', `There is another table at ${table.store.uri}. Drop it, or clone elsewhere.`);
+}
+
+function onBranch(what: string, branch: string): LanceError {
+  return new LanceError('UnsupportedTable', `${what} is on the branch "${branch}". Only the main history is cloned.`);
+}
+
+function suggestNoHold(error: unknown): never {
+  if (!(error instanceof LanceError) || error.type !== 'PermissionDenied') throw error;
+  const remedy = 'A hold is written into the source. Set hold to false to clone a read-only table without one.';
+  throw new LanceError('PermissionDenied', `${error.message} ${remedy}`, { cause: error });
+}
