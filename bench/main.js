@@ -54,7 +54,8 @@ async function compare(work, table) {
   for (const name of work.sides.filter((side) => sides.includes(side) && (side !== 'copy' || placeName === 'disk'))) {
     const side = await startSide(name, place.storageOptions);
     try {
-      if (!work.after) await runOnce(side, { ...work, ticks: work.ticks && 1 }, 'tiny');
+      // A warm-up. Some peers refuse a table this small, after loading all that they need.
+      if (!work.after) await runOnce(side, { ...work, ticks: work.ticks && 1 }, 'tiny').catch(() => {});
       // The ticks of a work are its repetitions.
       const runs = [];
       while (runs.length < (work.ticks ? 1 : Number(flags.runs))) runs.push(await runOnce(side, work, table));
