@@ -98,6 +98,25 @@ const CASES: Record<string, (scene: Scene) => Promise<number[]>> = {
     expect(await plain(after.vectorSearch(row(222).vector).limit(1))).toMatchObject([{ id: 222 }]);
     return range(20, 450);
   },
+
+  async 'mergeColumns adds columns from SQL and from a join'({ lance, table, native }) {
+    await lance.mergeColumns({ table, columns: { twice: 'id * 2' } });
+    await lance.mergeColumns({
+      table,
+      on: 'id',
+      sources: [
+        {
+          rows: [
+            { id: 7, label: 'a' },
+            { id: 307, label: 'a' },
+          ],
+        },
+      ],
+    });
+    expect(await idsIn(native(), 'twice = id * 2')).toEqual(range(0, 400));
+    expect(await idsIn(native(), `label = 'a'`)).toEqual([7, 307]);
+    return range(0, 400);
+  },
 };
 
 /** Declares one test for each case, with a worker of their own. */
