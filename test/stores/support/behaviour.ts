@@ -117,6 +117,30 @@ const CASES: Record<string, (scene: Scene) => Promise<number[]>> = {
     expect(await idsIn(native(), `label = 'a'`)).toEqual([7, 307]);
     return range(0, 400);
   },
+
+  async 'a clone outlives cleanup of its source, before and after it is detached'({ lance, place, table, native }) {
+    const name = uniqueName();
+    const target = place.ref(name);
+    await lance.clone({ table, target, version: 2 });
+    await lance.write({ table, mode: 'overwrite', ...newRows(1000) });
+    const cleanup = { table, olderThan: 0, keepVersions: 1 };
+    expect(await lance.cleanup(cleanup)).toMatchObject({ versionsRemoved: 3, versionsHeld: 1 });
+    expect(await idsIn(place.open(name))).toEqual(range(0, 200));
+
+    await lance.detachClone({ table: target });
+    await lance.cleanup(cleanup);
+    expect(await (await native()).listVersions()).toHaveLength(1);
+    expect(await idsIn(place.open(name))).toEqual(range(0, 200));
+    return range(1000, 1030);
+  },
+
+  async 'maintain does what inspect finds due'({ lance, table, native }) {
+    const policy = { indices: [{ column: 'id', type: 'btree' }] };
+    expect(await lance.inspect({ table, policy })).toMatchObject({ version: 4, rows: 400 });
+    await lance.maintain({ table, policy });
+    expect(await (await native()).indexStats('id_idx')).toMatchObject({ numIndexedRows: 400 });
+    return range(0, 400);
+  },
 };
 
 /** Declares one test for each case, with a worker of their own. */
