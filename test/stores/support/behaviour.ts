@@ -134,6 +134,15 @@ const CASES: Record<string, (scene: Scene) => Promise<number[]>> = {
     return range(1000, 1030);
   },
 
+  async 'releaseClone frees the hold of a dropped clone'({ lance, place, table }) {
+    const name = uniqueName();
+    const target = place.ref(name);
+    await lance.clone({ table, target });
+    await place.drop(name);
+    expect(await lance.releaseClone({ table, target })).toMatchObject({ holdsReleased: 1 });
+    return range(0, 400);
+  },
+
   async 'maintain does what inspect finds due'({ lance, table, native }) {
     const policy = { indices: [{ column: 'id', type: 'btree' }] };
     expect(await lance.inspect({ table, policy })).toMatchObject({ version: 4, rows: 400 });
