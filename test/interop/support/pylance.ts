@@ -24,7 +24,7 @@ export class Pylance {
 
   /**
    * Runs `code` as the body of a Python function whose parameters are `variables`, and gives what it returns as JSON.
-   * It can use `lance`, `pa`, `np`, `sample(rows)` and the dictionary `held`. Bytes come back in hex, long ones hashed.
+   * It can use the names in driver.py. Bytes come back in hex, long ones hashed.
    */
   run(code: string, variables: Record<string, unknown> = {}): Promise<any> {
     const reply = this.#queue.then(async () => {
@@ -61,7 +61,7 @@ export class Pylance {
   async #start() {
     const child = spawn(await ensurePylance(this.release), [fileURLToPath(new URL('driver.py', import.meta.url))], {
       stdio: ['pipe', 'inherit', 'inherit', 'pipe'],
-      env: { LANCE_LOG: 'error', PYTHONWARNINGS: 'ignore', ...process.env },
+      env: { LANCE_LOG: 'error', PYTHONWARNINGS: 'ignore', PYTHONDONTWRITEBYTECODE: '1', ...process.env },
     });
     // A process that has ended shows as a missing reply.
     child.stdin.on('error', () => undefined);

@@ -1,0 +1,94 @@
+// Lance takes a fragment whose values change in place out of an index's coverage, but leaves its entries in the index.
+import { describe, expect, it } from 'vitest';
+import { aroundManifestPut, useLance } from '../support/harness.js';
+import { latestOf, rows } from '../support/tables.js';
+import { append, expectIndexed, expectSound, writeSample } from './support/judge.js';
+import { usePylance } from './support/pylance.js';
+
+const env = useLance();
+const py = usePylance();
+
+const CHANGES = { day: 77, text: 'zulu' };
+const isChanged = ({ id }) => id >= 100 && id < 150;
+const PATCH = rows(100, 50).map(({ id }) => ({ id, ...CHANGES }));
+const FRAGMENT = 'fragment = next(each for each in ds.get_fragments() if each.count_rows("id = 100"))';
+
+const WRITERS = {
+  merge_insert: 'ds.merge_insert("id").when_matched_update_all().write_mode("rewrite_columns").execute(sample(patch))',
+  update_columns: `
+${FRAGMENT}
+updated, fields = fragment.update_columns(sample(patch), "id")
+ds.commit(uri, lance.LanceOperation.Update(updated_fragments=[updated], fields_modified=fields), ds.version)`,
+  DataReplacement: `
+${FRAGMENT}
+changes = {row["id"]: row for row in patch}
+values = sample([{**row, **changes.get(row["id"], {})} for row in fragment.to_table().to_pylist()])
+file = lance.LanceFragment.create(uri, values, mode="append").files[0]
+group = lance.LanceOperation.DataReplacementGroup(fragment.fragment_id, file)
+ds.commit(uri, lance.LanceOperation.DataReplacement([group]), ds.version)`,
+};
+
+const JOBS = {
+  createIndex: (table) => env.lance.createIndex({ table, column: 'day', type: 'bitmap', segmentRows: 200 }),
+  optimizeIndices: (table) => env.lance.optimizeIndices({ table, segmentRows: 200, numIndicesToMerge: 0 }),
+  compact: (table) => env.lance.compact({ table, targetRows: 200 }),
+  defer: (table) => env.lance.compact({ table, targetRows: 200, deferIndexRemap: true }),
+  deferAll: (table) => env.lance.compact({ table, deferIndexRemap: true }),
+  compactAll: (table) => env.lance.compact({ table }),
+  drain: (table) => env.lance.optimizeIndices({ table, drainReuseIndex: true }),
+  append: ({ uri }) => append(py, uri, rows(400, 100)),
+  cleanup: ({ uri }) => py.on(uri, 'import datetime; ds.cleanup_old_versions(datetime.timedelta(0))'),
+  nativeOptimize: ({ uri }) => py.on(uri, 'ds.optimize.optimize_indices()'),
+  rebuild: (table) => env.lance.createIndex({ table, column: 'day', type: 'bitmap', segmentRows: 200, replace: true }),
+  fm: (table) => env.lance.createIndex({ table, column: 'text', type: 'fm', name: 'fm', segmentRows: 200 }),
+};
+
+/** `job@n` has the update land just before the job's nth commit; `late` is one from a handle opened at the start. */
+const HISTORIES = [
+  'update optimizeIndices',
+  'update createIndex',
+  'update cleanup optimizeIndices',
+  'update compact optimizeIndices',
+  'update compactAll optimizeIndices',
+  'update nativeOptimize',
+  'defer update optimizeIndices drain',
+  'defer update cleanup optimizeIndices drain',
+  'defer update compactAll optimizeIndices',
+  'defer update drain',
+  'defer update nativeOptimize',
+  'rebuild@0 optimizeIndices',
+  'append optimizeIndices@0 optimizeIndices',
+  'defer@0 optimizeIndices',
+  'update defer optimizeIndices',
+  'update deferAll optimizeIndices',
+  'defer update deferAll optimizeIndices',
+  'compact@1 optimizeIndices',
+  'compact@2 optimizeIndices',
+  'defer drain@0 optimizeIndices',
+  'fm update optimizeIndices',
+  'rebuild late optimizeIndices',
+];
+
+const VARIANTS = Object.keys(WRITERS).flatMap((writer) => [false, true].map((stable) => ({ writer, stable })));
+
+describe.each(VARIANTS)('an update in place by $writer (stable ids $stable)', ({ writer, stable }) => {
+  it.each(HISTORIES)('leaves no old entry to answer after: %s', async (history) => {
+    const uri = env.newUri();
+    await writeSample(py, uri, { stable });
+    await JOBS.createIndex({ uri });
+    await env.lance.createIndex({ table: { uri }, column: 'text', type: 'fts', segmentRows: 200 });
+    const start = latestOf(uri).version;
+    const update = (version = null) =>
+      py.run(`ds = lance.dataset(uri, version=version)\n${WRITERS[writer]}`, { uri, version, patch: PATCH });
+
+    for (const step of history.split(' ')) {
+      const [job, nth] = step.split('@');
+      if (nth) aroundManifestPut(uri, async (put, at) => (at === Number(nth) && (await update()), put()));
+      await (job === 'update' ? update() : job === 'late' ? update(start) : JOBS[job]({ uri }));
+      await expectSound(py, uri, step);
+    }
+    const expected = rows(0, history.includes('append') ? 500 : 400);
+    expect(await py.rows(uri)).toEqual(expected.map((each) => (isChanged(each) ? { ...each, ...CHANGES } : each)));
+    if (history.endsWith('optimizeIndices')) await expectIndexed(py, uri);
+  });
+});
