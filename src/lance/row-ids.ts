@@ -30,3 +30,10 @@ export function lastUpdateVersion({ createdAt, updatedAt }: Fragment): number {
   if (!updatedAt || (createdAt && Buffer.compare(createdAt, updatedAt) === 0)) return 0;
   return fromBinary(RowVersionsSchema, updatedAt).runs.reduce((last, run) => Math.max(last, Number(run.version)), 0);
 }
+
+/** A version no later than the creation of any of the fragment's rows. */
+export function firstCreationVersion({ createdAt }: Fragment): number {
+  if (!createdAt) return 0;
+  const { runs } = fromBinary(RowVersionsSchema, createdAt);
+  return runs.reduce((first, run) => Math.min(first, Number(run.version)), Infinity);
+}

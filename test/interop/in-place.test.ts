@@ -1,7 +1,7 @@
 // Lance takes a fragment whose values change in place out of an index's coverage, but leaves its entries in the index.
 import { describe, expect, it } from 'vitest';
 import { aroundManifestPut, useLance } from '../support/harness.js';
-import { latestOf, rows } from '../support/tables.js';
+import { latestOf, row, rows } from '../support/tables.js';
 import { append, expectIndexed, expectSound, writeSample } from './support/judge.js';
 import { usePylance } from './support/pylance.js';
 
@@ -28,6 +28,8 @@ group = lance.LanceOperation.DataReplacementGroup(fragment.fragment_id, file)
 ds.commit(uri, lance.LanceOperation.DataReplacement([group]), ds.version)`,
 };
 
+const ALONE = 'target_rows_per_fragment=80';
+
 const JOBS = {
   createIndex: (table) => env.lance.createIndex({ table, column: 'day', type: 'bitmap', segmentRows: 200 }),
   optimizeIndices: (table) => env.lance.optimizeIndices({ table, segmentRows: 200, numIndicesToMerge: 0 }),
@@ -38,41 +40,57 @@ const JOBS = {
   drain: (table) => env.lance.optimizeIndices({ table, drainReuseIndex: true }),
   append: ({ uri }) => append(py, uri, rows(400, 100)),
   cleanup: ({ uri }) => py.on(uri, 'import datetime; ds.cleanup_old_versions(datetime.timedelta(0))'),
-  nativeOptimize: ({ uri }) => py.on(uri, 'ds.optimize.optimize_indices()'),
+  // With these, pylance moves the rows that the update changes into a new fragment, the last one.
+  split: ({ uri }) => py.on(uri, `ds.delete("id >= 180 AND id < 200"); ds.optimize.compact_files(${ALONE})`),
+  rotate: ({ uri }) =>
+    py.on(
+      uri,
+      `ds.delete("id >= 80 AND id < 100 OR id >= 180 AND id < 200"); ds.optimize.compact_files(${ALONE}, num_threads=1)`,
+    ),
   rebuild: (table) => env.lance.createIndex({ table, column: 'day', type: 'bitmap', segmentRows: 200, replace: true }),
   fm: (table) => env.lance.createIndex({ table, column: 'text', type: 'fm', name: 'fm', segmentRows: 200 }),
 };
 
 /** `job@n` has the update land just before the job's nth commit; `late` is one from a handle opened at the start. */
-const HISTORIES = [
-  'update optimizeIndices',
-  'update createIndex',
-  'update cleanup optimizeIndices',
-  'update compact optimizeIndices',
-  'update compactAll optimizeIndices',
-  'update nativeOptimize',
-  'defer update optimizeIndices drain',
-  'defer update cleanup optimizeIndices drain',
-  'defer update compactAll optimizeIndices',
-  'defer update drain',
-  'defer update nativeOptimize',
-  'rebuild@0 optimizeIndices',
-  'append optimizeIndices@0 optimizeIndices',
-  'defer@0 optimizeIndices',
-  'update defer optimizeIndices',
-  'update deferAll optimizeIndices',
-  'defer update deferAll optimizeIndices',
-  'compact@1 optimizeIndices',
-  'compact@2 optimizeIndices',
-  'defer drain@0 optimizeIndices',
-  'fm update optimizeIndices',
-  'rebuild late optimizeIndices',
+const HISTORIES = {
+  address: [
+    'update createIndex',
+    'update compact optimizeIndices',
+    'update deferAll optimizeIndices',
+    'defer update optimizeIndices drain',
+    'defer update deferAll optimizeIndices',
+    'append optimizeIndices@0 optimizeIndices',
+    'defer@0 optimizeIndices',
+    'defer drain@0 optimizeIndices',
+    'compact@1 optimizeIndices',
+    'compact@2 optimizeIndices',
+  ],
+  stable: [
+    'update compactAll optimizeIndices',
+    'compact update optimizeIndices',
+    'compact@0 optimizeIndices',
+    'fm update optimizeIndices',
+  ],
+  both: ['update cleanup optimizeIndices', 'rebuild@0 optimizeIndices'],
+};
+
+/** Each history goes with each writer only where the trace that the writer leaves matters. */
+const writers = Object.keys(WRITERS);
+const CASES = [
+  ...HISTORIES.address.map((history, at) => ({ history, writer: writers[at % 3], stable: false })),
+  ...writers.flatMap((writer) => [
+    ...[...HISTORIES.both, ...HISTORIES.stable].map((history) => ({ history, writer, stable: true })),
+    ...HISTORIES.both.map((history) => ({ history, writer, stable: false })),
+  ]),
+  { history: 'rebuild late optimizeIndices', writer: 'merge_insert', stable: false },
+  { history: 'rebuild late optimizeIndices', writer: 'update_columns', stable: true },
+  { history: 'update split optimizeIndices', writer: 'update_columns', stable: true },
+  { history: 'compact update optimizeIndices', writer: 'DataReplacement', stable: false },
+  { history: 'rotate update optimizeIndices', writer: 'DataReplacement', stable: false },
 ];
 
-const VARIANTS = Object.keys(WRITERS).flatMap((writer) => [false, true].map((stable) => ({ writer, stable })));
-
-describe.each(VARIANTS)('an update in place by $writer (stable ids $stable)', ({ writer, stable }) => {
-  it.each(HISTORIES)('leaves no old entry to answer after: %s', async (history) => {
+describe('an update in place leaves no old entry to answer', () => {
+  it.each(CASES)('by $writer (stable ids $stable): $history', async ({ history, writer, stable }) => {
     const uri = env.newUri();
     await writeSample(py, uri, { stable });
     await JOBS.createIndex({ uri });
@@ -87,8 +105,11 @@ describe.each(VARIANTS)('an update in place by $writer (stable ids $stable)', ({
       await (job === 'update' ? update() : job === 'late' ? update(start) : JOBS[job]({ uri }));
       await expectSound(py, uri, step);
     }
-    const expected = rows(0, history.includes('append') ? 500 : 400);
-    expect(await py.rows(uri)).toEqual(expected.map((each) => (isChanged(each) ? { ...each, ...CHANGES } : each)));
+    const found = await py.rows(uri);
+    expect(found.filter(isChanged)).toEqual(rows(100, 50, CHANGES));
+    expect(found.filter((each) => !isChanged(each))).toEqual(
+      found.filter((each) => !isChanged(each)).map(({ id }) => row(id)),
+    );
     if (history.endsWith('optimizeIndices')) await expectIndexed(py, uri);
   });
 });

@@ -3,10 +3,10 @@
 // replace the segments that may still hold entries for its rows.
 import type { TableWithBases } from '../../lance/bases.js';
 import { sameFields } from '../../lance/format/fragment.js';
-import type { Fragment } from '../../lance/format/lance_pb.js';
-import { segmentId, type Naming } from '../../lance/format/paths.js';
+import type { Fragment, Segment } from '../../lance/format/lance_pb.js';
+import { segmentId } from '../../lance/format/paths.js';
 import { storedCoverage, type Index, type Indices, type LiveSegment } from '../../lance/indices.js';
-import { lastUpdateVersion } from '../../lance/row-ids.js';
+import { firstCreationVersion, lastUpdateVersion } from '../../lance/row-ids.js';
 import { withDescendants } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { readVersion, versionNames, type VersionName } from '../../lance/versions.js';
@@ -21,80 +21,89 @@ export async function segmentsWithStaleEntries(
   uncovered: readonly Fragment[],
 ): Promise<LiveSegment[]> {
   if (uncovered.length === 0) return [];
-  // With stable row ids an updated row keeps its id wherever it goes, and Lance stamps each update.
-  const updatedAt = uncovered.reduce((last, fragment) => Math.max(last, lastUpdateVersion(fragment)), 0);
-  if (latest.stableRowIds && index.kind?.holdsRowIds) {
-    return index.segments.filter(({ segment }) => segment.tableVersion < updatedAt);
-  }
-
+  // With stable row ids a row keeps its id wherever it goes, and so its entries follow it.
+  const followsRows = latest.stableRowIds && index.kind?.holdsRowIds === true;
+  const updatedAt = uncovered.reduce((last, each) => Math.max(last, followsRows ? lastUpdateVersion(each) : 0), 0);
   // The reuse index leads old entries into a compacted fragment, covered or not.
   const ids = new Set(uncovered.map(({ id }) => id));
   const movedAt = reuseSteps.findLast(({ groups }) =>
     groups.some(({ outputs }) => outputs.some(({ id }) => ids.has(id))),
   );
   const fieldIds = withDescendants(latest, index.fieldIds);
-  const history = new History(table);
+  const history = new History(table, await collect(versionNames(table)), latest);
   const stale: LiveSegment[] = [];
   for (const live of index.segments) {
-    const led = movedAt !== undefined && live.segment.tableVersion <= movedAt.tableVersion;
-    if (led || (await mayHaveLost(history, latest, live, uncovered, fieldIds))) stale.push(live);
+    const { segment } = live;
+    const led = movedAt !== undefined && segment.tableVersion <= movedAt.tableVersion;
+    if (
+      led ||
+      segment.tableVersion < updatedAt ||
+      (await mayHaveHeld(history, segment, uncovered, fieldIds, followsRows))
+    ) {
+      stale.push(live);
+    }
   }
   return stale;
 }
 
-async function mayHaveLost(
+/**
+ * Only history tells: a replaced file leaves no trace in its fragment, `update_columns` stamps no row, and Lance extends
+ * segments beyond the version that they name.
+ */
+async function mayHaveHeld(
   history: History,
-  latest: Snapshot,
-  live: LiveSegment,
+  segment: Segment,
   uncovered: readonly Fragment[],
   fieldIds: number[],
+  followsRows: boolean,
 ): Promise<boolean> {
-  const builtOn = await history.read(Number(live.segment.tableVersion));
-  const highest = [...live.coverage].reduce((most, id) => Math.max(most, id), -1);
-  const suspect = uncovered.some((fragment) => {
-    const then = builtOn?.fragmentsById.get(fragment.id);
-    if (then) return !sameFields(then, fragment, fieldIds);
-    // Lance can extend a segment beyond the version that it names, so the fragment itself has to tell.
-    const rewritten = fragment.files.slice(1).some((file) => file.fieldIds.some((id) => fieldIds.includes(id)));
-    return rewritten || fragment.id < highest;
+  const builtOn = await history.read(Number(segment.tableVersion));
+  const first = await history.firstWith(segment);
+  const listed = first.segments.find((each) => segmentId(each) === segmentId(segment))!;
+  const coveredAtFirst = new Set(storedCoverage(first, listed));
+  return uncovered.some((fragment) => {
+    if (coveredAtFirst.has(fragment.id)) return true;
+    const [then, atFirst] = [builtOn, first].map((snapshot) => snapshot?.fragmentsById.get(fragment.id));
+    if (!atFirst) return followsRows && firstCreationVersion(fragment) <= first.version;
+    // It may have left the bitmap during the build, or in a version that is gone.
+    return then ? !sameFields(then, atFirst, fieldIds) : !builtOn || !history.has(first.version - 1);
   });
-  if (!suspect) return false;
-  const first = await history.firstWith(live.id);
-  const born = first?.segments.find((segment) => segmentId(segment) === live.id);
-  if (!first || !born) return true;
-  // It has lost nothing if its bitmap is the one that it was committed with. A commit can drop what changed during the
-  // build, but such a fragment was in the version that it was built on.
-  const changedDuringBuild =
-    !builtOn || uncovered.some(({ id }) => id < builtOn.nextFragmentId && changed(builtOn, latest, id, fieldIds));
-  return changedDuringBuild || storedCoverage(first, born).join() !== storedCoverage(latest, live.segment).join();
 }
 
-function changed(before: Snapshot, after: Snapshot, fragmentId: number, fieldIds: number[]): boolean {
-  const then = before.fragmentsById.get(fragmentId);
-  return then !== undefined && !sameFields(then, after.fragmentsById.get(fragmentId)!, fieldIds);
-}
-
-/** The versions that cleanup has left. */
+/** The versions up to `latest` that cleanup has left. */
 class History {
-  #names: Promise<VersionName[]> | undefined;
+  readonly #names: Map<number, VersionName>;
 
-  constructor(readonly table: TableWithBases) {}
-
-  async read(version: number): Promise<Snapshot | undefined> {
-    const read = async (naming: Naming) => (await readVersion(this.table, { version, naming }))?.snapshot;
-    return (await read('v2')) ?? read('v1');
+  constructor(
+    readonly table: TableWithBases,
+    names: VersionName[],
+    readonly latest: Snapshot,
+  ) {
+    const earlier = names.filter(({ version }) => version < latest.version);
+    this.#names = new Map(
+      earlier.sort((left, right) => left.version - right.version).map((name) => [name.version, name]),
+    );
   }
 
-  /** The version that added the segment, if that and the one before it are still there. */
-  async firstWith(id: string): Promise<Snapshot | undefined> {
-    const versions = (await (this.#names ??= collect(versionNames(this.table)))).map(({ version }) => version);
-    versions.sort((left, right) => left - right);
-    let [low, high] = [0, versions.length - 1];
+  has(version: number): boolean {
+    return this.#names.has(version);
+  }
+
+  async read(version: number): Promise<Snapshot | undefined> {
+    const name = this.#names.get(version);
+    return name && (await readVersion(this.table, name))?.snapshot;
+  }
+
+  /** The first that lists the segment. That is mostly just after the one that it names, so the search starts there. */
+  async firstWith(segment: Segment): Promise<Snapshot> {
+    const versions = [...this.#names.keys()].filter((version) => version > segment.tableVersion);
+    let [first, low, high] = [this.latest, 0, versions.length];
     while (low < high) {
-      const middle = (low + high) >> 1;
-      const listed = (await this.read(versions[middle]!))?.segments.some((segment) => segmentId(segment) === id);
-      [low, high] = listed ? [low, middle] : [middle + 1, high];
+      const probe = Math.min(2 * low, (low + high) >> 1);
+      const snapshot = await this.read(versions[probe]!);
+      if (snapshot?.segments.some((each) => segmentId(each) === segmentId(segment))) [first, high] = [snapshot, probe];
+      else low = probe + 1;
     }
-    return versions[low - 1] === versions[low]! - 1 ? this.read(versions[low]!) : undefined;
+    return first;
   }
 }
