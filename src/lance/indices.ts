@@ -61,6 +61,9 @@ const SCALAR_KINDS: Record<string, Omit<IndexKind, 'vector'>> = {
   bloomfilter: { type: 'bloomfilter', holdsRowIds: false, readsThroughReuse: false },
 };
 
+/** The newest format of each index that our LanceDB reads, where that is not 0. It ignores a newer segment. */
+const NEWEST_FORMATS: Record<string, number> = { labellist: 1, inverted: 3, fm: 10, vector: 2 };
+
 /** The users' indices of a version, with coverage as Lance reads it. */
 export async function readIndices(table: TableWithBases, snapshot: Snapshot): Promise<Indices> {
   const reuseSteps = await readReuseSteps(table, snapshot);
@@ -101,6 +104,7 @@ export function storedCoverage(snapshot: Snapshot, segment: Segment): Ids {
 export function kindOf(segment: Segment): IndexKind | undefined {
   if (segment.coverage.length === 0 || segment.fieldIds.length !== 1) return undefined;
   const name = /^\/?lance\.[a-z.]+\.(\w+)IndexDetails$/.exec(segment.details?.typeUrl ?? '')?.[1]?.toLowerCase() ?? '';
+  if ((segment.formatVersion ?? 0) > (NEWEST_FORMATS[name] ?? 0)) return undefined;
   if (name !== 'vector')
     return Object.hasOwn(SCALAR_KINDS, name) ? { ...SCALAR_KINDS[name]!, vector: false } : undefined;
   const { hnsw, quantizer } = vectorDetails(segment);
