@@ -8,18 +8,23 @@ import { columnName } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { readView, type View } from '../../lance/view.js';
 import { readPartitions, vectorSettings } from './vector.js';
+import { assertSeedable, isSeeded } from './seed.js';
 import { createIndex, type Settings } from './settings.js';
 
 /** Keys of LanceDB's description that say how an index is stored, not what it answers. */
 const STORAGE_DETAILS = /version|memory|worker/;
 
 /** Has LanceDB define the index on an empty view, so that it refuses a wrong column type or option now. */
-export function describeRequested(
+export async function describeRequested(
   table: TableWithBases,
   snapshot: Snapshot,
   fieldId: number,
   settings: Settings,
 ): Promise<object> {
+  if (isSeeded(settings.type)) {
+    assertSeedable(snapshot, fieldId, settings.type);
+    return {};
+  }
   const column = columnName(snapshot, fieldId);
   return readView({ table, snapshot }, async (view) => {
     await createIndex(view, column, 'probe', settings).catch((cause: unknown) => {

@@ -13,6 +13,7 @@ import { shownFragments, writeView, type View, type ViewSpec } from '../../lance
 import { digest } from '../../storage/json.js';
 import { sum } from '../job/operation.js';
 import { withExample } from './example.js';
+import { isSeeded, withSeed } from './seed.js';
 import { createIndex, isVectorType, type Settings } from './settings.js';
 import { tooFewRows } from './vector.js';
 
@@ -53,17 +54,18 @@ export function buildSegment(spec: ViewSpec, folder: string, order: SegmentOrder
       });
     return type === 'btree' ? sorts(work) : work();
   };
+  const buildLike = (example: { root: string; segment: Segment }) =>
+    withExample(spec, example, (shown) => build(kindOf(example.segment)?.type, shown, ({ lance }) => lance.optimize()));
   if ('settings' in recipe) {
     const { settings } = recipe;
+    if (isSeeded(settings.type)) return withSeed(settings.type, order, buildLike);
     return build(settings.type, spec, (view) => createIndex(view, columnName(snapshot, fieldId), index, settings));
   }
   const example =
     'like' in recipe
       ? { root: table.store.uri, segment: snapshot.segments.find((each) => segmentId(each) === recipe.like)! }
       : { root: table.store.child(recipe.model.root).uri, segment: stagedSegment(recipe.model) };
-  return withExample(spec, example, (shown) =>
-    build(kindOf(example.segment)?.type, shown, ({ lance }) => lance.optimize()),
-  );
+  return buildLike(example);
 }
 
 /** Whether the fragments that a segment was built on are all in `latest`, with the same values. */

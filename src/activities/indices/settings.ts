@@ -8,7 +8,7 @@ export interface Settings {
   options: IndexOptions;
 }
 
-const BUILDERS = {
+const BUILDERS: Partial<Record<IndexType, keyof typeof lancedb.Index>> = {
   btree: 'btree',
   bitmap: 'bitmap',
   label_list: 'labelList',
@@ -19,7 +19,7 @@ const BUILDERS = {
   ivf_rq: 'ivfRq',
   ivf_hnsw_pq: 'hnswPq',
   ivf_hnsw_sq: 'hnswSq',
-} as const satisfies Record<IndexType, keyof typeof lancedb.Index>;
+};
 
 export function isVectorType(type: string): boolean {
   return type.startsWith('ivf_');
@@ -33,5 +33,5 @@ export async function createIndex(
 ): Promise<void> {
   const { Index } = await engine();
   const builders = Index as unknown as Record<string, (options: object) => lancedb.Index>;
-  await lance.createIndex(column, { name, config: builders[BUILDERS[type]]!(options) });
+  await lance.createIndex(column, { name, config: builders[BUILDERS[type]!]!(options) });
 }
