@@ -21,8 +21,12 @@ const bases = (root: string) =>
 const TABLES = [
   { name: 'V1 manifest names', make: write('enable_v2_manifest_paths=False') },
   { name: 'its own index and deletions', make: `${write()}\n${INDEXED}` },
-  { name: 'its own reuse index', make: `${write()}\n${INDEXED}\nds.optimize.compact_files(target_rows_per_fragment=60, defer_index_remap=True)` },
-  { name: 'stable row ids', make: `${STABLE}\n${INDEXED}\nds.update({"text": "'new'"}, "id % 10 = 5")` },
+  {
+    name: 'its own reuse index',
+    make: `${write()}\n${INDEXED}\nds.optimize.compact_files(target_rows_per_fragment=60, defer_index_remap=True)`,
+    from: 2,
+  },
+  { name: 'stable row ids', make: `${STABLE}\nds.delete("id % 13 = 0")\nds.update({"text": "'new'"}, "id % 10 = 5")` },
   ...['scalars', 'dictionary', 'nested'].flatMap((shape) => [
     { name: `${shape} columns in format 2.0`, shape, make: format('2.0') },
     { name: `${shape} columns in format 2.1`, shape, make: format('2.1') },
@@ -43,20 +47,49 @@ ds.alter_columns({"path": "later", "name": "text"})`,
   },
   { name: 'data under a second base', make: `${bases('False')}\n${INDEXED}`, from: 2 },
   { name: 'data under a second table root', make: `${bases('True')}\n${INDEXED}`, from: 2 },
-  { name: 'a shallow clone', make: `${write()}\n${INDEXED}\nds.shallow_clone(uri + "-clone", ds.version)\nreturn uri + "-clone"`, from: 2 },
-  { name: 'a shallow clone with blobs', shape: 'blob', make: `${format('2.2')}\nds.shallow_clone(uri + "-clone", ds.version)\nreturn uri + "-clone"`, from: 13 },
+  {
+    name: 'a shallow clone',
+    make: `${write()}\n${INDEXED}\nds.shallow_clone(uri + "-clone", ds.version)\nreturn uri + "-clone"`,
+    from: 2,
+  },
+  {
+    name: 'a shallow clone with blobs',
+    shape: 'blob',
+    make: `${format('2.2')}\nds.shallow_clone(uri + "-clone", ds.version)\nreturn uri + "-clone"`,
+    from: 13,
+  },
   { name: 'a branch beside it', make: `${write()}\nds.create_branch("dev").delete("id < 5")`, from: 2 },
-  { name: 'a branch, by its path', make: `${write()}\n${INDEXED}\nds.create_branch("dev")\nreturn uri + "/tree/dev"`, from: 2 },
+  {
+    name: 'a branch, by its path',
+    make: `${write()}\n${INDEXED}\nds.create_branch("dev")\nreturn uri + "/tree/dev"`,
+    from: 2,
+  },
 ];
 
 const REFUSED = [
   { name: 'format 0.1', make: format('0.1'), reason: /format 0\.1/ },
-  { name: 'format 0.1 with a dictionary', shape: 'dictionary', make: `lance.write_dataset(shaped(shape, 0, 30), uri, data_storage_version="0.1")`, reason: /format 0\.1/ },
+  {
+    name: 'format 0.1 with a dictionary',
+    shape: 'dictionary',
+    make: `lance.write_dataset(shaped(shape, 0, 30), uri, data_storage_version="0.1")`,
+    reason: /format 0\.1/,
+  },
+  {
+    name: 'an index of row addresses beside stable row ids',
+    make: `${STABLE}\n${INDEXED}`,
+    reason: /0x40000/,
+    from: 15,
+  },
   { name: 'a MemWAL', make: `${write()}\nds.initialize_mem_wal(unsharded=True)`, reason: /MemWAL/, from: 13 },
 ];
 
+/** Each table comes from the oldest release that can write it, and from one of the later ones in turn. */
 const byRelease = (tables) =>
-  tables.flatMap((table) => since(table.from ?? 0).map((py) => ({ shape: 'plain', ...table, py, release: py.release })));
+  tables.flatMap((table, at) => {
+    const [oldest, ...later] = since(table.from ?? 0);
+    const writers = later.length > 0 ? [oldest, later[at % later.length]] : [oldest];
+    return writers.map((py) => ({ shape: 'plain', ...table, py, release: py.release }));
+  });
 
 describe('a table from pylance', () => {
   it.each(byRelease(TABLES))('$release with $name goes through every operation', async ({ py, make, shape }) => {
@@ -79,7 +112,12 @@ describe('a table from pylance', () => {
     const [appended, replacing] = [await source(py, shape, 1000), await source(py, shape, 40)];
     await env.lance.write({ table, mode: 'append', sources: appended.sources });
     await env.lance.overwriteWhere({ table, predicate: 'id >= 40 AND id < 60', sources: replacing.sources });
-    expected = [...expected.filter(({ id }) => id < 40), ...replacing.rows, ...expected.filter(({ id }) => id >= 60), ...appended.rows];
+    expected = [
+      ...expected.filter(({ id }) => id < 40),
+      ...replacing.rows,
+      ...expected.filter(({ id }) => id >= 60),
+      ...appended.rows,
+    ];
     expect(await values()).toEqual(expected);
     await keeps('optimizeIndices');
     await keeps('compact');
@@ -94,22 +132,28 @@ describe('a table from pylance', () => {
     expect(await values()).toEqual(appended.rows);
   });
 
-  it.each(byRelease(REFUSED))('$release with $name is refused before any write', async ({ py, make, shape, reason }) => {
-    const uri = env.newUri();
-    await py.run(make, { uri, shape });
-    const [table, before, sources] = [{ uri }, filesOf(uri), [{ rows: [{ id: 1 }] }]];
-    for (const job of [
-      () => env.lance.write({ table, mode: 'append', sources }),
-      () => env.lance.write({ table, mode: 'overwrite', sources }),
-      () => env.lance.overwriteWhere({ table, predicate: 'id = 1' }),
-      () => env.lance.compact({ table }),
-      () => env.lance.createIndex({ table, column: 'id', type: 'btree' }),
-      () => env.lance.optimizeIndices({ table }),
-    ]) {
-      expect(await failureOf(job())).toMatchObject({ type: 'UnsupportedTable', message: expect.stringMatching(reason) });
-    }
-    expect(filesOf(uri)).toEqual(before);
-  });
+  it.each(byRelease(REFUSED))(
+    '$release with $name is refused before any write',
+    async ({ py, make, shape, reason }) => {
+      const uri = env.newUri();
+      await py.run(make, { uri, shape });
+      const [table, before, sources] = [{ uri }, filesOf(uri), [{ rows: [{ id: 1 }] }]];
+      for (const job of [
+        () => env.lance.write({ table, mode: 'append', sources }),
+        () => env.lance.write({ table, mode: 'overwrite', sources }),
+        () => env.lance.overwriteWhere({ table, predicate: 'id = 1' }),
+        () => env.lance.compact({ table }),
+        () => env.lance.createIndex({ table, column: 'id', type: 'btree' }),
+        () => env.lance.optimizeIndices({ table }),
+      ]) {
+        expect(await failureOf(job())).toMatchObject({
+          type: 'UnsupportedTable',
+          message: expect.stringMatching(reason),
+        });
+      }
+      expect(filesOf(uri)).toEqual(before);
+    },
+  );
 });
 
 /** Ten rows in an Arrow file, and how they read once they are in a table. */

@@ -37,6 +37,8 @@ function fieldsOf(bytes: Uint8Array) {
     if (type === WireType.Varint) fields.push([number, reader.uint64()]);
     else fields.push([number, type === WireType.LengthDelimited ? nested(reader.bytes()) : hex(reader.skip(type))]);
   }
+  // A map entry means the same with an empty value as with none.
+  if (fields.length === 2 && fields[1][0] === 2 && fields[1][1].length === 0) fields.pop();
   return fields.sort(([left], [right]) => left - right);
 }
 
