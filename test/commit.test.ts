@@ -84,9 +84,9 @@ describe('exactly once', () => {
       const uri = env.newUri();
       const native = await makeTable(uri);
       dieAfterPut(uri, async () => {
-        await native.add(rows(300, 1));
+        await native.optimize();
         floodLedger(uri, 'commits');
-        if (gone) rmSync(join(uri, '_versions', versionsOf(uri).at(-2).name));
+        for (const { name } of gone ? versionsOf(uri).slice(0, -1) : []) rmSync(join(uri, '_versions', name));
       });
       if (gone) expect((await failureOf(append(uri))).type).toBe('OutcomeUnknown');
       else expect(await append(uri)).toMatchObject({ versionAfter: 6 });

@@ -36,6 +36,8 @@ export function toFailure(error: unknown, resolver: Resolver): ApplicationFailur
     message: resolver.redact(known.message).slice(0, MOST_MESSAGE_CHARACTERS),
     nonRetryable: !known.retryable || exhausted,
     nextRetryDelay: known.retryAfterMs,
+    // An earlier attempt may have committed, and the workflow cannot see that there was one.
+    details: activityInfo().attempt > 1 ? [{ attempt: activityInfo().attempt }] : undefined,
   });
   const frames = (error instanceof Error ? error.stack : undefined)?.split('\n').filter((line) => /^ +at /.test(line));
   failure.stack = resolver.redact([failure.message, ...(frames ?? [])].join('\n'));

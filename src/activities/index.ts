@@ -29,6 +29,7 @@ export function createActivities(config: ResolvedConfig): {
       'lance.plan': guarded(resolver, (request) => driver.plan(request)),
       'lance.task': guarded(resolver, (request) => driver.task(request)),
       'lance.commit': guarded(resolver, (request) => driver.commit(request)),
+      'lance.settle': guarded(resolver, (job) => jobs.settle(job)),
       'lance.finish': guarded(resolver, (job) => jobs.remove(job)),
       'lance.inspect': guarded(resolver, (input) => inspect(resolver, input)),
       ...maintainActivities(resolver),

@@ -71,9 +71,18 @@ export interface CommitStepRequest {
   staged?: string[];
 }
 
+/** What became of the commit that completes a job, when the activity that was to make it did not say. */
+export interface Settlement {
+  /** The version that it made. */
+  landed?: number;
+  /** A worker that went silent just before its put may yet land it. */
+  open: boolean;
+}
+
 export interface JobActivities {
   'lance.plan'(request: JobRequest): Promise<Step>;
   'lance.task'(request: TaskRequest): Promise<TaskReport>;
   'lance.commit'(request: CommitStepRequest): Promise<Step>;
+  'lance.settle'(job: JobRef | JobRequest): Promise<Settlement>;
   'lance.finish'(job: JobRef | JobRequest): Promise<void>;
 }

@@ -9,7 +9,15 @@ import {
   scheduleLocalActivity,
   type ActivityOptions,
 } from '@temporalio/workflow';
-import type { CommitStepRequest, JobRef, JobRequest, RoundStep, Step, TaskReport } from '../contract/job.js';
+import type {
+  CommitStepRequest,
+  JobRef,
+  JobRequest,
+  RoundStep,
+  Settlement,
+  Step,
+  TaskReport,
+} from '../contract/job.js';
 import { codeSpan } from '../contract/markdown.js';
 import { DEFAULT_HEARTBEAT_TIMEOUT } from '../contract/names.js';
 
@@ -21,6 +29,7 @@ export interface Calls {
   plan: (request: JobRequest) => Promise<Step>;
   task: (step: RoundStep, task: number) => Promise<TaskReport>;
   commit: (request: CommitStepRequest) => Promise<Step>;
+  settle: (job: JobRef | JobRequest) => Promise<Settlement>;
   finish: (job: JobRef | JobRequest) => Promise<void>;
   /** As a local activity, which saves a round trip. */
   finishHere: (job: JobRef | JobRequest) => Promise<void>;
@@ -52,6 +61,8 @@ export function callsFor(input: unknown): Calls {
         summary: plainSummary(labels[task] ?? `task ${task + 1}`),
       }),
     commit: (request) => scheduleActivity('lance.commit', [request], { ...options, summary: 'Commit' }),
+    settle: (job) =>
+      scheduleActivity('lance.settle', [job], { ...options, ...finishing, summary: 'Check the outcome' }),
     finish: (job) => scheduleActivity('lance.finish', [job], { ...options, ...finishing }),
     finishHere: (job) => scheduleLocalActivity('lance.finish', [job], { startToCloseTimeout: '1m', ...finishing }),
   };

@@ -10,13 +10,25 @@ import {
   uuid4,
   workflowInfo,
 } from '@temporalio/workflow';
-import type { DoneStep, JobRef, JobRequest, RoundStep, Step, TaskFailure, TaskReport } from '../contract/job.js';
+import type {
+  DoneStep,
+  JobRef,
+  JobRequest,
+  RoundStep,
+  Settlement,
+  Step,
+  TaskFailure,
+  TaskReport,
+} from '../contract/job.js';
 import type { JobProgress } from '../contract/names.js';
 import { callsFor, failureOf, type Calls } from './calls.js';
 import { Progress } from './progress.js';
 
 /** The most failures that a tolerant round passes on. With more, the cause is not a few bad fragments. */
 const MOST_FAILURES = 100;
+
+/** Failures of `lance.settle` that say that the input names no table that a job could have committed to. */
+const NO_SUCH_TABLE = ['InvalidInput', 'TableNotFound', 'JobLost'];
 
 /** What a run hands to the next through continue-as-new. */
 export interface Resume {
@@ -79,7 +91,7 @@ export class JobRun {
     const request = { id: uuid4(), operation, input: this.input };
     this.#leftovers = request;
     // A small job commits inside this activity.
-    const step = await this.calls.plan(request).catch(outcomeUnknownIfCutOff);
+    const step = await this.calls.plan(request).catch((error: unknown) => this.#settle(error, request));
     this.#leftovers = step.job;
     return step;
   }
@@ -90,15 +102,18 @@ export class JobRun {
       const { job, round } = step;
       this.progress.startRound(step, this.#nextTask);
       await this.#runTasks(step, options);
+      // A new run would not know of the cancellation.
+      throwIfCancelled();
       if (this.#nextTask < step.tasks) {
         const [nextTask, failures, startedMs] = [this.#nextTask, this.#failures, this.#startedMs];
         return { step, nextTask, failures, progress: this.progress.current, startedMs };
       }
-      throwIfCancelled();
       this.progress.enter('committing');
       const request = { job, round, failures: this.#failures, staged: step === first ? options.staged : undefined };
       // A commit that has begun is seen through, so that the workflow's outcome says what happened to the table.
-      step = await CancellationScope.nonCancellable(() => this.calls.commit(request)).catch(outcomeUnknownIfCutOff);
+      step = await CancellationScope.nonCancellable(() => this.calls.commit(request)).catch((error: unknown) =>
+        this.#settle(error, job),
+      );
       [this.#nextTask, this.#failures] = [0, []];
     }
     return step;
@@ -114,11 +129,9 @@ export class JobRun {
     try {
       return await work();
     } catch (error) {
-      const failure = failureOf(error);
-      const unknown = failure instanceof ApplicationFailure && failure.type === 'OutcomeUnknown';
-      if (unknown) this.#leftovers = undefined;
+      if (typeOf(error) === 'OutcomeUnknown') this.#leftovers = undefined;
       await this.removeStaging(false);
-      throw failure;
+      throw failureOf(error);
     }
   }
 
@@ -132,6 +145,27 @@ export class JobRun {
     await CancellationScope.nonCancellable(() => finish(leftovers)).catch((error: unknown) => {
       if ('uri' in leftovers) log.warn('The staging of a Lance job was not removed', { job: leftovers.id, error });
     });
+  }
+
+  /** An activity that can commit may have done so unseen, unless its only attempt said why it failed. */
+  async #settle(error: unknown, job: JobRef | JobRequest): Promise<never> {
+    if (!(error instanceof ActivityFailure)) throw error;
+    const { cause } = error;
+    const firstAttempt = cause instanceof ApplicationFailure && cause.nonRetryable && !cause.details?.length;
+    if (firstAttempt || typeOf(error) === 'OutcomeUnknown') throw error;
+    const { landed, open } = await CancellationScope.nonCancellable(() => this.calls.settle(job)).catch(
+      (refusal: unknown): Settlement => ({ open: !NO_SUCH_TABLE.includes(typeOf(refusal)) }),
+    );
+    const reason = isCancellation(failureOf(error)) ? 'It was cancelled.' : `The last error: ${cause?.message}`;
+    if (landed !== undefined) {
+      const message = `The job committed version ${landed} and then could not report its result. Do not run it again. ${reason}`;
+      throw ApplicationFailure.nonRetryable(message, 'PartlyFailed');
+    }
+    if (!open) throw error;
+    throw ApplicationFailure.nonRetryable(
+      `The job may or may not have committed. Check the table, or run the job again with the same idempotencyKey. ${reason}`,
+      'OutcomeUnknown',
+    );
   }
 
   /** Returns only when no task is in flight, so that nothing writes into staging that is being removed. */
@@ -166,16 +200,11 @@ export function throwIfCancelled(): void {
 
 /** Whether the failure is about this task alone, and not about the job or its store. */
 function isOwnFault(error: unknown): boolean {
-  const failure = failureOf(error);
   const general = ['JobLost', 'PermissionDenied', 'StorageFull', 'UnsupportedTable'];
-  return !isCancellation(failure) && !(failure instanceof ApplicationFailure && general.includes(failure.type ?? ''));
+  return !isCancellation(failureOf(error)) && !general.includes(typeOf(error));
 }
 
-/** An activity that can commit and runs out of retries may have committed, unseen. */
-function outcomeUnknownIfCutOff(error: unknown): never {
-  if (!(error instanceof ActivityFailure) || error.retryState !== 'MAXIMUM_ATTEMPTS_REACHED') throw error;
-  throw ApplicationFailure.nonRetryable(
-    `The job ran out of retries and may or may not have committed. Check the table, or run the job again with the same idempotencyKey. The last error: ${error.cause?.message}`,
-    'OutcomeUnknown',
-  );
+function typeOf(error: unknown): string {
+  const failure = failureOf(error);
+  return (failure instanceof ApplicationFailure && failure.type) || '';
 }

@@ -1,10 +1,11 @@
 // The jobs that have staging in a table, and whether they still run.
-import { activityInfo, getClient } from '@temporalio/activity';
+import { activityInfo } from '@temporalio/activity';
 import pLimit from 'p-limit';
 import { LanceError } from '../../contract/failures.js';
 import { STAGING } from '../../lance/format/paths.js';
 import { readJson } from '../../storage/json.js';
 import { collect, type Store } from '../../storage/store.js';
+import { hasEnded } from '../job/liveness.js';
 import { isJobId, Staging, type JobRecord } from '../job/staging.js';
 
 const HOUR_MS = 3_600_000;
@@ -52,17 +53,8 @@ async function stateOf(store: Store, staging: Staging): Promise<'running' | 'end
   // Only the run id tells this server's workflow from one with the same id elsewhere.
   if (namespace !== activityInfo().namespace || !id || !runId) return 'unknown';
   try {
-    const own = await describeRun(id, runId);
-    if (!own.closed) return 'running';
-    // Continue-as-new and reset hand a job on to a later run.
-    const last = await describeRun(id);
-    return !last.closed && last.firstRunId === own.firstRunId ? 'running' : 'ended';
+    return (await hasEnded(id, runId)) ? 'ended' : 'running';
   } catch (error) {
     return error instanceof Error && error.name === 'WorkflowNotFoundError' ? 'unknown' : 'running';
   }
-}
-
-async function describeRun(id: string, runId?: string): Promise<{ closed: boolean; firstRunId: unknown }> {
-  const { closeTime, raw } = await getClient().workflow.getHandle(id, runId).describe();
-  return { closed: closeTime !== undefined, firstRunId: raw.workflowExecutionInfo?.firstRunId };
 }

@@ -14,6 +14,7 @@ import { publishJson, readJson } from '../../storage/json.js';
 import { countTask } from '../metrics.js';
 import { jobLost, Repeated, type Job } from './job.js';
 import { withoutZombieTraces, type Jobs } from './jobs.js';
+import { hasEnded, isCurrentAttempt } from './liveness.js';
 import { sum, type Task } from './operation.js';
 import { uniqueName, type RoundRecord, type TaskRecord } from './staging.js';
 
@@ -38,14 +39,12 @@ export class Driver {
     const { namespace, workflowExecution } = activityInfo();
     const { workflowId: id = '', runId = '' } = workflowExecution ?? {};
     const { job, latest } = await this.jobs.start(request, { namespace, id, runId });
-    const earlier = job.recorded ? await readJson<RoundRecord>(job.table.store, job.staging.round(0)) : undefined;
-    if (earlier) return this.#advance(job, 0, earlier, true);
-
-    const state = job.operation.initialState(job.input);
-    const repeatedVersion = job.key && findKey(readLedger(latest), job.key);
-    if (repeatedVersion) return done(job, { state, tally: { conflicts: 0, repeatedVersion } }, true);
-    if (job.input.dryRun) return dryRun(job, latest, state);
-    return this.#advance(job, 0, await this.#planRound(job, 0, latest, state), true);
+    try {
+      return await this.#begin(job, latest);
+    } finally {
+      // An attempt that was frozen until after the job ended may have recorded it again.
+      if (job.recorded) await this.#removeIfEnded(job).catch(() => undefined);
+    }
   }
 
   async task({ job: ref, round, task }: TaskRequest): Promise<TaskReport> {
@@ -62,6 +61,21 @@ export class Driver {
       const next = await this.#commitRound(job, await this.#tasksOf(job, request.round), request);
       return this.#advance(job, request.round + 1, next, false);
     });
+  }
+
+  async #begin(job: Job, latest: Snapshot): Promise<Step> {
+    const earlier = job.recorded ? await readJson<RoundRecord>(job.table.store, job.staging.round(0)) : undefined;
+    if (earlier) return this.#advance(job, 0, earlier, true);
+
+    const state = job.operation.initialState(job.input);
+    const repeatedVersion = job.key && findKey(readLedger(latest), job.key);
+    if (repeatedVersion) return done(job, { state, tally: { conflicts: 0, repeatedVersion } }, true);
+    if (job.input.dryRun) return dryRun(job, latest, state);
+    return this.#advance(job, 0, await this.#planRound(job, 0, latest, state), true);
+  }
+
+  async #removeIfEnded({ ref, record: { workflow } }: Job): Promise<void> {
+    if (!(await isCurrentAttempt()) && (await hasEnded(workflow.id, workflow.runId))) await this.jobs.remove(ref);
   }
 
   /** Runs small rounds on the spot, and returns the first that is not small, or the result. */
@@ -146,7 +160,12 @@ export class Driver {
 
   async #end(job: Job, round: number, state: unknown): Promise<RoundRecord> {
     const record = { state, tally: job.tally };
-    return job.recorded ? this.jobs.publishRound(job, round, record) : record;
+    // The work is done. A store that has just filled up or shut us out must not make it look failed.
+    const unrecorded = (error: unknown): RoundRecord => {
+      if (error instanceof LanceError && !error.retryable) return record;
+      throw error;
+    };
+    return job.recorded ? this.jobs.publishRound(job, round, record).catch(unrecorded) : record;
   }
 
   async #tasksOf(job: Job, round: number): Promise<TasksRecord> {

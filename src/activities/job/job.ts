@@ -7,6 +7,7 @@ import { commit, type Rebase } from '../../lance/commit/commit.js';
 import type { KeyDigest } from '../../lance/commit/ledger.js';
 import { digest, publishJson } from '../../storage/json.js';
 import { countCommit } from '../metrics.js';
+import { isCurrentAttempt } from './liveness.js';
 import type { AnyOperation } from './operation.js';
 import { Staging, type JobRecord, type Tally } from './staging.js';
 
@@ -66,7 +67,10 @@ export class Job<Input extends JobOptions = JobOptions> {
       // After the job's first commit, the key in the ledger may be its own.
       key: this.key && { ...this.key, checked: this.tally.versionAfter !== undefined },
       properties: { 'temporal-lance.operation': this.record.operation, 'temporal-lance.job': this.ref.id },
-      assertAlive: () => this.assertAlive(),
+      assertAlive: async () => {
+        const [current] = await Promise.all([isCurrentAttempt(), this.assertAlive()]);
+        if (!current) throw new LanceError('JobLost', `This attempt at job ${this.ref.id} no longer counts.`);
+      },
       rebase,
     });
     if (outcome.kind === 'repeated') throw new Repeated(outcome.version);

@@ -1,17 +1,20 @@
 import { LRUCache } from 'lru-cache';
 import type { ResolveOptions, Resolver } from '../../catalog/resolver.js';
 import { LanceError } from '../../contract/failures.js';
-import type { JobRef, JobRequest } from '../../contract/job.js';
+import type { JobRef, JobRequest, Settlement } from '../../contract/job.js';
 import { parseInput, type JobOptions, type TableRef } from '../../contract/values.js';
 import type { TableWithBases } from '../../lance/bases.js';
 import { readLedger } from '../../lance/commit/ledger.js';
+import { readNotes, settle } from '../../lance/commit/notes.js';
 import { decodeManifestFile, encodeManifestFile } from '../../lance/format/manifest-file.js';
 import { STAGING } from '../../lance/format/paths.js';
 import { NO_TABLE, type Snapshot } from '../../lance/snapshot.js';
 import { assertSupported } from '../../lance/support.js';
+import type { Table } from '../../lance/table.js';
 import { readLatest, tableNotFound } from '../../lance/versions.js';
 import { publishJson, readJson } from '../../storage/json.js';
 import { removeEmptyFolders, removeEmptyTable } from '../../storage/local-folders.js';
+import { collect } from '../../storage/store.js';
 import { Job, jobLost } from './job.js';
 import type { AnyOperation } from './operation.js';
 import { Staging, uniqueName, type JobRecord, type RoundRecord } from './staging.js';
@@ -64,10 +67,21 @@ export class Jobs {
     return new Job(ref, operation, input, table, this.resolver, record, true);
   }
 
+  /** What became of the commits of a job whose attempts have all ended or timed out. */
+  async settle(job: JobRef | JobRequest): Promise<Settlement> {
+    const { table } = await this.#locate(job);
+    const { folder } = new Staging(job.id);
+    const commits = (await collect(table.store.folders(folder))).filter((name) => name.startsWith('commit-'));
+    const notes = await Promise.all(commits.map((name) => readNotes(table.store, `${folder}/${name}`)));
+    const final = (await settle(table, notes.flat())).filter(({ note }) => !note.partial);
+    const landed = final.find(({ fate }) => fate === 'landed')?.note.version;
+    return { landed, open: final.some(({ fate }) => fate === 'open') };
+  }
+
   /** Removes the job's staging. A request stands for a job that failed before the workflow learned its reference. */
   async remove(job: JobRef | JobRequest): Promise<void> {
-    const { target: ref, creates } = 'uri' in job ? { target: job.table, creates: true } : this.#parse(job);
-    const { store } = await this.resolver.table(ref, { pinnedUri: 'uri' in job ? job.uri : undefined });
+    const { ref, creates, table } = await this.#locate(job);
+    const { store } = table;
     const staging = new Staging(job.id);
     await store.delete([staging.job]);
     await store.deleteFolder(staging.folder);
@@ -112,6 +126,11 @@ export class Jobs {
     });
   }
 
+  async #locate(job: JobRef | JobRequest): Promise<{ ref: TableRef; creates: boolean; table: Table }> {
+    const { target: ref, creates } = 'uri' in job ? { target: job.table, creates: true } : this.#parse(job);
+    return { ref, creates, table: await this.resolver.table(ref, { pinnedUri: 'uri' in job ? job.uri : undefined }) };
+  }
+
   #parse(request: JobRequest): { operation: AnyOperation; input: JobOptions; target: TableRef; creates: boolean } {
     const operation = this.operations[request.operation];
     if (!operation) throw new LanceError('InvalidInput', `This worker has no operation "${request.operation}".`);
@@ -139,5 +158,6 @@ export async function withoutZombieTraces<T>(job: Job, work: () => Promise<T>): 
   } finally {
     const ended = !(await store.head(job.staging.job).catch(() => true));
     if (ended) await store.deleteFolder(job.staging.folder).catch(() => undefined);
+    if (ended) await removeEmptyFolders(store, [STAGING]);
   }
 }

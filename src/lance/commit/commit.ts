@@ -3,19 +3,18 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import { setTimeout } from 'node:timers/promises';
 import { create, toBinary, type MessageInitShape } from '@bufbuild/protobuf';
 import { LanceError } from '../../contract/failures.js';
-import { readJson, writeJson } from '../../storage/json.js';
-import { collect } from '../../storage/store.js';
 import type { TableWithBases } from '../bases.js';
 import { TransactionSchema } from '../format/lance_pb.js';
 import { encodeManifestFile } from '../format/manifest-file.js';
-import { transactionPath, type Naming } from '../format/paths.js';
+import { transactionPath } from '../format/paths.js';
 import { NO_TABLE, type Snapshot } from '../snapshot.js';
 import { assertSupported } from '../support.js';
-import { readLatest, readVersion } from '../versions.js';
+import { readLatest } from '../versions.js';
 import { assertSound, rehearse, seal } from './candidate.js';
-import { discardFiles, Imports } from './imports.js';
-import { findCommit, findKey, readLedger, recordCommit, type KeyDigest } from './ledger.js';
-import { confirm, publish } from './publish.js';
+import { Imports } from './imports.js';
+import { findCommit, findKey, outOfReach, readLedger, recordCommit, type KeyDigest } from './ledger.js';
+import { fateOf, notePath, readNotes, settle, writeNote, type Note } from './notes.js';
+import { publish } from './publish.js';
 
 /** After this long without winning, the attempt gives way to a retry. */
 const CONTENTION_LIMIT_MS = 60_000;
@@ -51,7 +50,7 @@ export interface CommitRequest<Receipt> {
   key?: KeyDigest & { checked: boolean };
   /** Goes into the transaction record. */
   properties: Record<string, string>;
-  /** Throws if the job has ended, so that a zombie attempt commits nothing. */
+  /** Throws if the job has ended or another attempt has taken over, so that a zombie commits nothing. */
   assertAlive(): Promise<void>;
   rebase: Rebase<Receipt>;
 }
@@ -61,13 +60,6 @@ export type CommitOutcome<Receipt> =
   | { kind: 'unchanged'; receipt: Receipt; conflicts: number }
   /** Another job with the same idempotency key made `version`. */
   | { kind: 'repeated'; version: number };
-
-/** Written before each put, so that a later attempt knows what to look for, report and clean up. */
-interface Note<Receipt> {
-  files: string[];
-  receipt: Receipt;
-  conflicts: number;
-}
 
 /** Commits exactly once, however often it is called with the same request, also at the same time. */
 export async function commit<Receipt>(request: CommitRequest<Receipt>): Promise<CommitOutcome<Receipt>> {
@@ -79,35 +71,44 @@ export async function commit<Receipt>(request: CommitRequest<Receipt>): Promise<
   await store.proveConditionalPut(folder);
 
   let [conflicts, mayHaveLanded] = [0, false];
+  let others: Note<Receipt>[] = [];
+  let note: Note<Receipt> | undefined;
+  const end = async (outcome: CommitOutcome<Receipt>): Promise<CommitOutcome<Receipt>> => {
+    if (others.length > 0) await discardOthers(request, attempt).catch(() => undefined);
+    return outcome;
+  };
   try {
-    for (let first = true; ; first = false) {
+    for (;;) {
       imports.startTry();
       const stored = await readLatest(table);
       const [base, naming] = [stored?.snapshot ?? NO_TABLE, stored?.naming ?? 'v2'];
+      others = await readNotes<Receipt>(store, folder, attempt);
+      const earlier = await findEarlierOutcome(request, base, others);
+      if (earlier) return await end(earlier);
       if (stored) assertSupported(base, store.uri);
-      const earlier = await findEarlierOutcome(request, base, naming, attempt, first);
-      if (earlier) return earlier;
 
       const { change, receipt } = await request.rebase(base, imports);
-      if (!change) return { kind: 'unchanged', receipt, conflicts };
+      if (!change) return await end({ kind: 'unchanged', receipt, conflicts });
       const { candidate, bytes } = propose(request, base, change, attempt, imports);
       const { version } = candidate;
-      const note: Note<Receipt> = { files: imports.paths, receipt, conflicts };
-      await writeJson(store, `${folder}/${version}.${attempt}.json`, note);
+      const { partial = false } = change;
+      note = { version, naming, commitId: id, attempt, files: imports.paths, partial, receipt, conflicts };
+      await writeNote(store, folder, note);
       await imports.flush();
       await rehearse(table, base, candidate);
 
       await request.assertAlive();
       mayHaveLanded = true;
-      const landed = await publish(table, { version, naming, commitId: id, files: note.files }, bytes);
-      if (landed) imports.keep();
+      const landed = await publish(table, note, bytes);
+      if (landed === true) imports.keep();
       mayHaveLanded = false;
-      if (landed) {
-        await discardOtherAttempts(request, attempt).catch(() => undefined);
-        return { kind: 'committed', version, receipt, conflicts };
-      }
+      if (landed instanceof LanceError) throw landed;
+      if (landed) return await end({ kind: 'committed', version, receipt, conflicts });
       await backOff(++conflicts, started, store.uri);
     }
+  } catch (error) {
+    if (note && !mayHaveLanded) await store.delete([notePath(folder, note)]).catch(() => undefined);
+    throw error;
   } finally {
     // Files that stay by mistake cost space until a cleanup; files that go by mistake cost the table.
     if (!mayHaveLanded) await imports.discard().catch(() => undefined);
@@ -142,32 +143,17 @@ function propose(
 
 /** What another attempt at this commit, or another job with its key, has already done. */
 async function findEarlierOutcome<Receipt>(
-  request: CommitRequest<Receipt>,
+  { table, id, key, pinnedVersion }: CommitRequest<Receipt>,
   latest: Snapshot,
-  naming: Naming,
-  ownAttempt: string,
-  firstTry: boolean,
+  others: Note<Receipt>[],
 ): Promise<CommitOutcome<Receipt> | undefined> {
-  const { table, id, folder, key, pinnedVersion } = request;
+  for (const note of others) {
+    const { version, receipt, conflicts } = note;
+    if ((await fateOf(table, note)) === 'landed') return { kind: 'committed', version, receipt, conflicts };
+  }
   const ledger = readLedger(latest);
-  let landed = findCommit(ledger, id);
-  // The entry may have been pushed out, or undone by a restore. The version that an attempt aimed at still tells.
-  const recheck = !landed && (firstTry || ledger.commits.forgottenThrough > pinnedVersion);
-  for (const { version, path } of recheck ? await notesOfOthers(request, ownAttempt) : []) {
-    const aimedAt = await readVersion(table, { version, naming });
-    if (!aimedAt && version <= ledger.commits.forgottenThrough) throw outOfReach(`version ${version}`);
-    const entry = aimedAt && findCommit(readLedger(aimedAt.snapshot), id);
-    if (!entry || !path.endsWith(`.${entry.attempt}.json`)) continue;
-    const files = (await readJson<Note<Receipt>>(table.store, path))?.files ?? [];
-    if (!(await confirm(table, { version, naming, commitId: id, files }))) continue;
-    landed = entry;
-    break;
-  }
-  if (landed) {
-    const note = await readJson<Note<Receipt>>(table.store, `${folder}/${landed.version}.${landed.attempt}.json`);
-    if (note) return { kind: 'committed', version: landed.version, receipt: note.receipt, conflicts: note.conflicts };
-    throw new LanceError('JobLost', `This job has already committed version ${landed.version} and ended.`);
-  }
+  const landed = findCommit(ledger, id);
+  if (landed) throw new LanceError('JobLost', `This job has already committed version ${landed.version} and ended.`);
   if (!key || key.checked) return undefined;
   const version = findKey(ledger, key);
   if (version !== undefined) return { kind: 'repeated', version };
@@ -175,22 +161,11 @@ async function findEarlierOutcome<Receipt>(
   return undefined;
 }
 
-/** Once this attempt has landed no other can, so what crashed attempts brought in is garbage. */
-async function discardOtherAttempts(request: CommitRequest<unknown>, ownAttempt: string): Promise<void> {
-  const { store } = request.table;
-  for (const { path } of await notesOfOthers(request, ownAttempt)) {
-    await discardFiles(store, (await readJson<Note<unknown>>(store, path))?.files ?? []);
-  }
-}
-
-async function notesOfOthers(
-  { table, folder }: CommitRequest<unknown>,
-  ownAttempt: string,
-): Promise<{ version: number; path: string }[]> {
-  return (await collect(table.store.names(folder))).flatMap((name) => {
-    const [, version, attempt] = /^(\d+)\.([\w-]+)\.json$/.exec(name) ?? [];
-    return version && attempt !== ownAttempt ? { version: Number(version), path: `${folder}/${name}` } : [];
-  });
+/** An attempt that is still alive after it has read the notes knows that their writers will not try again. */
+async function discardOthers(request: CommitRequest<unknown>, ownAttempt: string): Promise<void> {
+  const notes = await readNotes(request.table.store, request.folder, ownAttempt);
+  await request.assertAlive();
+  await settle(request.table, notes);
 }
 
 /** The best moment to try again is right after the other writer's commit, so the first tries do not wait. */
@@ -199,11 +174,4 @@ async function backOff(conflicts: number, started: number, uri: string): Promise
     throw new LanceError('Unavailable', `Other writers of ${uri} got in first ${conflicts} times in a row.`);
   }
   if (conflicts > 3) await setTimeout(Math.random() * Math.min(10 * conflicts, 250));
-}
-
-function outOfReach(what: string): LanceError {
-  return new LanceError(
-    'OutcomeUnknown',
-    `The table's ledger no longer reaches back far enough to tell whether ${what} committed this work. Check the table before you run it again.`,
-  );
 }

@@ -74,6 +74,13 @@ export function recordCommit(
   return { ...base.manifest.tableMetadata, [LEDGER_KEY]: JSON.stringify(next) };
 }
 
+export function outOfReach(what: string): LanceError {
+  return new LanceError(
+    'OutcomeUnknown',
+    `The table's ledger no longer reaches back far enough to tell whether ${what} committed this work. Check the table before you run it again.`,
+  );
+}
+
 function enter({ entries, forgottenThrough }: Book, entry: Book['entries'][number], most: number): Book {
   const all = [...entries.filter(([name]) => name !== entry[0]), entry];
   return { entries: all.slice(-most), forgottenThrough: all.at(-most - 1)?.[2] ?? forgottenThrough };

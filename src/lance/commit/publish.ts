@@ -10,15 +10,17 @@ import { findCommit, readLedger } from './ledger.js';
 /** A version that an attempt at a commit aims at. */
 export interface Proposal extends VersionName {
   commitId: string;
+  attempt: string;
   /** The files that the attempt brought into the table. */
   files: readonly string[];
 }
 
 /**
- * `true` if the manifest became that version, `false` if it surely did not and never will. Any error means that the
- * outcome is not known, and a later attempt has to ask the ledger.
+ * `true` if the manifest became that version, `false` if it surely did not and never will, or the refusal of a file
+ * system. Any error that is thrown means that the outcome is not known,
+ * and a later attempt has to ask the ledger.
  */
-export async function publish(table: Table, proposal: Proposal, bytes: Uint8Array): Promise<boolean> {
+export async function publish(table: Table, proposal: Proposal, bytes: Uint8Array): Promise<boolean | LanceError> {
   const { store, managedVersions } = table;
   const { version } = proposal;
   const path = manifestPath(version, proposal.naming);
@@ -27,6 +29,9 @@ export async function publish(table: Table, proposal: Proposal, bytes: Uint8Arra
   if (!(await put.catch((error: unknown) => void (failure = error)))) {
     // A put whose reply was lost looks like an error or, after the client's own retry, like a lost race.
     const there = await store.get(path).catch(unknownOutcome);
+    // Over a network, an earlier try of the same put may still be on its way.
+    if (!there && store.local && !managedVersions && failure instanceof LanceError && !failure.retryable)
+      return failure;
     if (!there) throw failure;
     if (Buffer.compare(there, bytes) !== 0) return false;
   }
@@ -53,6 +58,7 @@ async function isInHistory(table: Table, proposal: Proposal): Promise<boolean> {
   const latest = await readLatest(table);
   if (!latest || latest.snapshot.version < version) throw new Error('the table does not list the version');
   if (buildsOn(latest.snapshot, proposal)) return true;
+  if (findCommit(readLedger(latest.snapshot), proposal.commitId)) return false;
   // A restore takes the ledger back too, so ask the version that follows.
   const next = await readVersion(table, { version: version + 1, naming });
   if (next) {
@@ -64,8 +70,8 @@ async function isInHistory(table: Table, proposal: Proposal): Promise<boolean> {
 }
 
 /** The files are asked too, because a writer that replaces all table metadata drops the ledger. */
-function buildsOn(later: Snapshot, { commitId, version, files }: Proposal): boolean {
-  if (findCommit(readLedger(later), commitId)?.version === version) return true;
+export function buildsOn(later: Snapshot, { commitId, attempt, files }: Proposal): boolean {
+  if (findCommit(readLedger(later), commitId)?.attempt === attempt) return true;
   const ours = new Set(files);
   return (
     later.fragments.some(
