@@ -4,6 +4,7 @@ import { decodeInlineTransaction } from '../../dist/lance/format/manifest-file.j
 import { raceCommit, useLance } from '../support/harness.js';
 import { latestOf, makeTable, open, operationsSince, rows, rowsOf, versionsOf } from '../support/tables.js';
 import { expectSound } from './support/judge.js';
+import { expectLosslessManifests } from './support/manifests.js';
 import { NEWEST, SAME, usePylance } from './support/pylance.js';
 
 const env = useLance();
@@ -115,6 +116,7 @@ describe.each([false, true])('with stable row ids %s', (stable) => {
 });
 
 async function judge(uri: string, before: number) {
+  expectLosslessManifests(uri);
   const expected = await rowsOf(uri);
   const versions = versionsOf(uri).filter(({ version }) => version > before);
   const verdicts = judges.map(async (py) => {

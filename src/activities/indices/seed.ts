@@ -16,7 +16,7 @@ interface Seed {
   file: string;
   /** The logical types of the columns that Lance builds it on, and the same in words. */
   fits: [RegExp, string];
-  row(arrow: typeof Arrow): Record<string, Arrow.Vector>;
+  row: (arrow: typeof Arrow) => Record<string, Arrow.Vector>;
 }
 
 const zone = (arrow: typeof Arrow): Record<string, Arrow.Vector> => ({

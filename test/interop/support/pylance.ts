@@ -2,6 +2,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
+import type { Readable } from 'node:stream';
 import { fileURLToPath } from 'node:url';
 import { afterAll } from 'vitest';
 import { ensurePylance, SAME } from './releases.js';
@@ -26,7 +27,7 @@ export class Pylance {
    * Runs `code` as the body of a Python function whose parameters are `variables`, and gives what it returns as JSON.
    * It can use the names in driver.py. Bytes come back in hex, long ones hashed.
    */
-  run(code: string, variables: Record<string, unknown> = {}): Promise<any> {
+  run(code: string, variables: Record<string, unknown> = {}) {
     const reply = this.#queue.then(async () => {
       const { child, replies } = await (this.#started ??= this.#start());
       child.stdin.write(`${JSON.stringify({ code, variables })}\n`);
@@ -65,6 +66,6 @@ export class Pylance {
     });
     // A process that has ended shows as a missing reply.
     child.stdin.on('error', () => undefined);
-    return { child, replies: createInterface({ input: child.stdio[3] as any })[Symbol.asyncIterator]() };
+    return { child, replies: createInterface({ input: child.stdio[3] as Readable })[Symbol.asyncIterator]() };
   }
 }
