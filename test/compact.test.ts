@@ -2,9 +2,22 @@ import { randomBytes } from 'node:crypto';
 import { rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import * as lancedb from '@lancedb/lancedb';
-import { Binary, Field, Int32, Schema, tableFromArrays } from 'apache-arrow';
+import {
+  Binary,
+  Field,
+  FixedSizeList,
+  Float32,
+  Int32,
+  makeData,
+  makeVector,
+  Schema,
+  Table,
+  tableFromArrays,
+  Utf8,
+  vectorFromArray,
+} from 'apache-arrow';
 import { describe, expect, it } from 'vitest';
-import { expectFullCoverage, expectRightAnswers, expectScoresOfOneBuild } from './support/answers.js';
+import { expectFullCoverage, expectRightAnswers, expectScoresOfOneBuild, INDICES } from './support/answers.js';
 import { aroundManifestPut, failureOf, raceCommit, useLance } from './support/harness.js';
 import {
   expectNoStrays,
@@ -189,6 +202,78 @@ describe('indices', () => {
     for (const type of ['btree', 'fts']) await expectRightAnswers(uri, type);
   });
 
+  it.each(INDICES.filter(({ type }) => /btree|fts|ivf/.test(type)))(
+    'gives a $type segment the new row addresses in the same version, without indexing anything',
+    async (index) => {
+      const uri = env.newUri();
+      const native = await makeTable(uri, { fragments: 8, size: 100 });
+      await env.lance.createIndex({ table: { uri }, ...index });
+      await native.add(rows(800, 10));
+      raceCommit(uri, () => native.add(rows(810, 10)));
+      expect(await compact(uri, { targetRows: 200, maxFragments: 6 })).toMatchObject({
+        fragmentsAdded: 3,
+        segmentsBuilt: 0,
+      });
+      expect(operationsSince(uri, 12)).toEqual(['reserve', 'rewrite']);
+      const { segments } = latestOf(uri);
+      await env.lance.optimizeIndices({ table: { uri } });
+      expect(latestOf(uri).segments[0]).toEqual(segments[0]);
+      await expectFullCoverage(uri);
+      await expectRightAnswers(uri, index.type);
+      expectNoStrays(uri);
+
+      await native.delete('id % 3 = 0');
+      await native.optimize({ cleanupOlderThan: new Date() });
+      await expectRightAnswers(uri, index.type);
+    },
+  );
+
+  it('remaps large segments past a few deleted rows, whose entries never answer', async () => {
+    const uri = env.newUri();
+    const part = (from) => {
+      const id = Int32Array.from({ length: 35_000 }, (_, at) => from + at);
+      const child = makeData({
+        type: new Float32(),
+        data: Float32Array.from({ length: 8 * id.length }, (_, at) => id[at >> 3]),
+      });
+      const vectors = makeData({
+        type: new FixedSizeList(8, new Field('item', child.type, true)),
+        length: id.length,
+        child,
+      });
+      return new Table({
+        id: makeVector(id),
+        text: vectorFromArray(
+          [...id].map((each) => `w${each}`),
+          new Utf8(),
+        ),
+        vector: makeVector(vectors),
+      });
+    };
+    const native = await (
+      await lancedb.connect(dirname(uri), { readConsistencyInterval: 0 })
+    ).createTable(basename(uri, '.lance'), part(0));
+    await native.add(part(35_000));
+    await native.createIndex('id');
+    await native.createIndex('text', { config: lancedb.Index.fts() });
+    await native.createIndex('vector', { config: lancedb.Index.ivfFlat({ numPartitions: 2 }) });
+    await native.delete('id % 100 = 1');
+    const expectAnswers = async () => {
+      const ids = async (query) => (await plain(query)).map(({ id }) => id);
+      expect(await idsOf(uri, 'id >= 50000 AND id < 50004')).toEqual([50000, 50002, 50003]);
+      expect(await native.countRows('id >= 0')).toBe(69_300);
+      expect(await ids(native.query().fullTextSearch('w50001 w50002 w1'))).toEqual([50002]);
+      expect(await ids(native.vectorSearch(Array(8).fill(50001)).limit(2))).toEqual([50000, 50002]);
+    };
+    expect(await compact(uri)).toMatchObject({ fragmentsAdded: 1, segmentsBuilt: 0 });
+    await expectFullCoverage(uri);
+    await expectAnswers();
+    await native.add(part(70_000).slice(0, 1));
+    await native.optimize();
+    await native.delete('id = 70000');
+    await expectAnswers();
+  });
+
   it('leaves their files untouched on request, and answers through the reuse index', async () => {
     const uri = env.newUri();
     const native = await makeTable(uri, { fragments: 8 });
@@ -224,8 +309,8 @@ describe('indices', () => {
     await native.add(rows(80, 200));
     await native.createIndex('text', { name: 'substring', config: lancedb.Index.fm() });
     await native.createIndex('text', { config: lancedb.Index.fts() });
-    await compact(uri, { targetRows: 200, deferIndexRemap: true });
-    expect(operationsSince(uri, 8)).toEqual(['reserve', 'rewrite', 'createIndex', 'createIndex']);
+    await native.delete('id = 1');
+await compact(uri, { targetRows: 200, deferIndexRemap: true }); expect(operationsSince(uri, 9)).toEqual(['reserve', 'rewrite', 'createIndex', 'createIndex']);
     await expectFullCoverage(uri);
     await expectRightAnswers(uri, 'fm');
     await expectScoresOfOneBuild(uri);

@@ -1,183 +1,196 @@
 // Rebases rewritten groups on the latest version.
-import pLimit from 'p-limit';
 import type { CompactOptions } from '../../contract/compact.js';
 import { LanceError } from '../../contract/failures.js';
-import type { TableWithBases } from '../../lance/bases.js';
+import type { JobOptions } from '../../contract/values.js';
 import type { Change } from '../../lance/commit/commit.js';
 import type { Imports } from '../../lance/commit/imports.js';
-import { readDeletions } from '../../lance/deletions.js';
-import { difference, encodeBitmap, type Ids } from '../../lance/format/bitmap.js';
-import { encodeFragment, liveRows, sameData, sameDeletions } from '../../lance/format/fragment.js';
-import type { Fragment, ReuseHistory_Group, Segment } from '../../lance/format/lance_pb.js';
+import { encodeBitmap, type Ids } from '../../lance/format/bitmap.js';
+import { encodeFragment, liveRows } from '../../lance/format/fragment.js';
+import type { Fragment, Segment } from '../../lance/format/lance_pb.js';
 import { segmentId } from '../../lance/format/paths.js';
-import { readIndices, type Index, type LiveSegment } from '../../lance/indices.js';
+import { readIndices, type Indices, type LiveSegment } from '../../lance/indices.js';
 import { REUSE_INDEX, reuseEntry, reuseGroup } from '../../lance/reuse.js';
 import { filesStillFit } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { stagedFragment } from '../../lance/staged.js';
+import type { Job } from '../job/job.js';
 import { sum } from '../job/operation.js';
 import { byId } from '../job/runs.js';
+import { Remaps } from './remap.js';
 import type { RewriteTask, Rewritten } from './rewrite.js';
-import { canCarry, overlaps } from './routes.js';
+import { canCarry, canRemap, overlaps } from './routes.js';
+import { lostRows, readSources, type Source } from './sources.js';
+
+/** With more of its rows gone, an output is not worth keeping. */
+const MOST_LOST_SHARE = 0.9;
 
 export interface RewrittenGroup {
   task: RewriteTask;
   output: Rewritten;
 }
 
-export interface Landed {
-  /** The group's position among those given. */
+export interface Rebased {
+  change?: Change;
+  /** Each group's position among those given, and its new fragments. */
+  landed: { at: number; outputIds: number[] }[];
+  neverRemap?: true;
+}
+
+/** A group that can land, with the segments that follow its rows. */
+interface Landing {
   at: number;
-  outputIds: number[];
+  sources: Source[];
+  /** The sources as the latest version has them. */
+  present: Fragment[];
+  /** As written, and as they are committed. */
+  written: Fragment[];
+  outputs: Fragment[];
+  carried: LiveSegment[];
+  remapped: LiveSegment[];
 }
 
-interface Source {
-  fragment: Fragment;
-  /** The rows that the rewrite left out. */
-  deleted: Ids;
-}
-
-/** Lands each group whose sources have at most lost rows since the pin. */
+/** Lands each group whose sources have at most lost rows since the pin. One instance serves all tries of a commit. */
 export class Rewrites {
-  /** Kept across tries; a cleanup could also take these files meanwhile. */
   readonly #sources = new Map<RewrittenGroup, Promise<Source[] | undefined>>();
+  readonly #remaps: Remaps;
 
   constructor(
-    readonly table: TableWithBases,
+    readonly job: Job<JobOptions & CompactOptions>,
     readonly pinned: Snapshot,
     readonly groups: readonly RewrittenGroup[],
-    readonly options: CompactOptions,
-  ) {}
+  ) {
+    this.#remaps = new Remaps(job);
+  }
 
-  async rebase(latest: Snapshot, imports: Imports): Promise<{ change?: Change; landed: Landed[] }> {
-    const fits = filesStillFit(this.pinned, latest) && latest.stableRowIds === this.pinned.stableRowIds;
-    const { all, reuseSteps } = await readIndices(this.table, latest);
-    const landed: Landed[] = [];
-    const swaps: { sources: Fragment[]; outputs: Fragment[] }[] = [];
-    const moves: ReuseHistory_Group[] = [];
-    const coverage = new Map<Segment, Set<number>>();
-    let nextId = latest.nextFragmentId;
+  async rebase(latest: Snapshot, imports: Imports): Promise<Rebased> {
+    const indices = await readIndices(this.job.table, latest);
+    const landings = await this.#landings(latest, indices, imports);
+    if (landings.length === 0) return { landed: [] };
 
-    for (const [at, group] of fits ? this.groups.entries() : []) {
-      const { task, output } = group;
-      const present = latest.pick(task.fragmentIds);
-      const carried = this.#carriedSegments(latest, all, group, present);
-      const sources = carried && (await this.#sourcesOf(group));
-      const lost = sources && (await this.#lostRows(latest, sources));
-      // With most of its rows gone, the output is not worth keeping.
-      if (!carried || !sources || !lost || present.length === 0 || lost.length > task.rows * 0.9) continue;
-      const firstId = task.segments?.firstFragmentId ?? nextId;
-      if (task.segments && output.fragments.some((_, nth) => latest.fragmentsById.has(firstId + nth))) continue;
-      if (!task.segments) nextId += output.fragments.length;
-
-      let start = 0;
-      const whole = output.fragments.map((staged, nth) => ({ ...stagedFragment(staged), id: firstId + nth }));
-      const outputs = whole.flatMap(({ id, physicalRows }, nth) => {
-        const [from, to] = [start, (start += physicalRows)];
-        const deleted = lost.filter((row) => row >= from && row < to).map((row) => row - from);
-        if (deleted.length === physicalRows) return [];
-        const fragment = { ...imports.fragment(output.fragments[nth]!), id };
-        return deleted.length > 0 ? imports.deletions(fragment, deleted, latest.version) : fragment;
-      });
-      if (!latest.stableRowIds && carried.length > 0) moves.push(reuseGroup(sources, whole));
-      for (const live of latest.stableRowIds ? carried : []) {
-        const ids = coverage.get(live.segment) ?? new Set(live.coverage);
-        for (const id of task.fragmentIds) ids.delete(id);
-        for (const { id } of outputs) ids.add(id);
-        coverage.set(live.segment, ids);
-      }
-      swaps.push({ sources: present, outputs });
-      landed.push({ at, outputIds: outputs.map(({ id }) => id) });
-    }
-    if (landed.length === 0) return { landed };
-
-    // Like Lance, this leaves the bitmaps to be translated on load. Should the record of the move get lost, the index
-    // then loses coverage instead of rows.
-    let segments = latest.segments.map((each) =>
-      coverage.has(each) ? { ...each, coverage: encodeBitmap(coverage.get(each)!) } : each,
-    );
-    if (moves.length > 0) {
-      const step = { $typeName: 'ReuseHistory.Step', tableVersion: latest.manifest.version, groups: moves } as const;
-      const entry = reuseEntry([...reuseSteps, step], latest.version, imports.file);
-      segments = [...segments.filter(({ name }) => name !== REUSE_INDEX), entry];
-    }
-    const gone = new Set(swaps.flatMap(({ sources }) => sources));
-    const fragments = byId([
-      ...latest.fragments.filter((each) => !gone.has(each)),
-      ...swaps.flatMap(({ outputs }) => outputs),
-    ]);
+    const gone = new Set(landings.flatMap(({ present }) => present));
+    const added = landings.flatMap(({ outputs }) => outputs);
+    const fragments = byId([...latest.fragments.filter((each) => !gone.has(each)), ...added]);
     if (sum(fragments, liveRows) !== sum(latest.fragments, liveRows)) {
       throw new LanceError('DamagedTable', 'Nothing was committed, because the compaction would change the row count.');
     }
-    const groups = swaps.map(({ sources, outputs }) => ({
-      sources: sources.map(encodeFragment),
-      outputs: outputs.map(encodeFragment),
-    }));
-    const next = latest.with({ fragments, segments, manifest: { maxFragmentId: nextId - 1 } });
-    return { change: { next, operation: { case: 'rewrite', value: { groups } } }, landed };
+
+    const successors = new Map<Segment, Segment>();
+    for (const live of new Set(landings.flatMap(({ remapped }) => remapped))) {
+      const moves = landings.flatMap(({ remapped, sources, written }) =>
+        remapped.includes(live) ? { sources, outputId: written[0]!.id } : [],
+      );
+      const successor = await this.#remaps.apply(live, moves, imports);
+      if (!successor) return { landed: [], neverRemap: true };
+      successors.set(live.segment, successor);
+    }
+    const carry = latest.stableRowIds ? withCoverageMoved : withReuseStep;
+    const segments = carry(latest, indices, landings, imports).map((each) => successors.get(each) ?? each);
+
+    const value = {
+      groups: landings.map(({ present, outputs }) => ({
+        sources: present.map(encodeFragment),
+        outputs: outputs.map(encodeFragment),
+      })),
+      remapped: [...successors].map(([old, { uuid, details, formatVersion, files }]) => ({
+        oldUuid: old.uuid,
+        newUuid: uuid,
+        details,
+        formatVersion,
+        files,
+      })),
+    };
+    return {
+      change: { next: latest.with({ fragments, segments }), operation: { case: 'rewrite', value } },
+      landed: landings.map(({ at, outputs }) => ({ at, outputIds: outputs.map(({ id }) => id) })),
+    };
   }
 
-  /** The segments that follow the group's rows; `undefined` if an index that came meanwhile would lose coverage. */
-  #carriedSegments(
+  async #landings(latest: Snapshot, indices: Indices, imports: Imports): Promise<Landing[]> {
+    const { job, pinned } = this;
+    if (!filesStillFit(pinned, latest) || latest.stableRowIds !== pinned.stableRowIds) return [];
+    const landings: Landing[] = [];
+    let nextId = latest.nextFragmentId;
+    for (const [at, group] of this.groups.entries()) {
+      const { task, output } = group;
+      const present = latest.pick(task.fragmentIds);
+      const following = this.#followingSegments(latest, indices, task, present);
+      if (!following) continue;
+      if (!this.#sources.has(group)) this.#sources.set(group, readSources(job.table, pinned, task.fragmentIds));
+      const sources = await this.#sources.get(group);
+      const lost = sources && (await lostRows(job.table, latest, sources));
+      if (!sources || !lost || lost.length > MOST_LOST_SHARE * task.rows) continue;
+
+      const firstId = task.segments?.firstFragmentId ?? nextId;
+      const written = output.fragments.map((staged, nth) => ({ ...stagedFragment(staged), id: firstId + nth }));
+      if (written.some(({ id }) => latest.fragmentsById.has(id))) continue;
+      if (!task.segments) nextId += written.length;
+      const imported = output.fragments.map((staged, nth) => ({ ...imports.fragment(staged), id: firstId + nth }));
+      landings.push({ at, sources, present, written, outputs: without(lost, imported, latest, imports), ...following });
+    }
+    return landings;
+  }
+
+  /** `undefined` if an index that came or changed meanwhile would lose coverage. */
+  #followingSegments(
     latest: Snapshot,
-    all: Index[],
-    { task }: RewrittenGroup,
+    indices: Indices,
+    task: RewriteTask,
     present: Fragment[],
-  ): LiveSegment[] | undefined {
-    const orders = task.segments?.orders ?? [];
+  ): Pick<Landing, 'carried' | 'remapped'> | undefined {
+    const { orders = [], remaps = [] } = task.segments ?? {};
     const known = new Set(this.pinned.segments.map(segmentId));
-    const carried: LiveSegment[] = [];
-    for (const { index, segments, crossing } of overlaps(all, present)) {
+    // A reuse step would also lead the old entries of the other routes' indices to the output.
+    const mayCarry = latest.stableRowIds || !task.segments;
+    const [carried, remapped]: [LiveSegment[], LiveSegment[]] = [[], []];
+    for (const { index, segments, crossing } of overlaps(indices.all, present)) {
+      const live = segments[0]!;
       if (orders.some((order) => order.index === index.name)) {
-        if (index.segments.every(({ id }) => known.has(id))) continue;
-        return undefined;
-      }
-      // A reuse step would also lead the old entries of the rebuilt indices to the output.
-      const mixesRoutes = !latest.stableRowIds && orders.length > 0;
-      const whole = !crossing && task.fragmentIds.every((id) => segments[0]!.coverage.has(id));
-      if (mixesRoutes || !whole || !canCarry(latest, all, index, this.options)) return undefined;
-      carried.push(segments[0]!);
+        if (!index.segments.every(({ id }) => known.has(id))) return undefined;
+      } else if (crossing || !task.fragmentIds.every((id) => live.coverage.has(id))) return undefined;
+      else if (remaps.includes(index.name) && canRemap(latest, indices, live)) remapped.push(live);
+      else if (mayCarry && canCarry(latest, indices.all, index, this.job.input)) carried.push(live);
+      else return undefined;
     }
-    return carried;
+    return { carried, remapped };
   }
+}
 
-  #sourcesOf(group: RewrittenGroup): Promise<Source[] | undefined> {
-    const read = async (fragment: Fragment): Promise<Source> => ({
-      fragment,
-      deleted: await readDeletions(this.table, this.pinned, fragment),
-    });
-    if (!this.#sources.has(group)) {
-      const sources = pLimit(32).map(this.pinned.pick(group.task.fragmentIds), read);
-      const cleanedUp = (error: unknown): undefined => {
-        if (!(error instanceof LanceError && error.type === 'DamagedTable')) throw error;
-      };
-      this.#sources.set(group, sources.catch(cleanedUp));
-    }
-    return this.#sources.get(group)!;
-  }
+/** The outputs with the rows at these positions deleted. */
+function without(lost: Ids, outputs: Fragment[], latest: Snapshot, imports: Imports): Fragment[] {
+  let start = 0;
+  return outputs.flatMap((fragment) => {
+    const [from, to] = [start, (start += fragment.physicalRows)];
+    const deleted = lost.filter((row) => row >= from && row < to).map((row) => row - from);
+    if (deleted.length === fragment.physicalRows) return [];
+    return deleted.length > 0 ? imports.deletions(fragment, deleted, latest.version) : fragment;
+  });
+}
 
-  /**
-   * The positions in the output of the rows that left the sources since the pin: deleted, updated, or moved by another
-   * compaction. `undefined` if a source changed in any other way.
-   */
-  async #lostRows(latest: Snapshot, sources: Source[]): Promise<Ids | undefined> {
-    const lost: number[] = [];
-    let start = 0;
-    for (const { fragment, deleted } of sources) {
-      const now = latest.fragmentsById.get(fragment.id);
-      if (!now) for (let row = 0; row < liveRows(fragment); row++) lost.push(start + row);
-      else if (!sameData(fragment, now)) return undefined;
-      else if (!sameDeletions(fragment, now)) {
-        const deletedNow = await readDeletions(this.table, latest, now);
-        if (difference(deleted, deletedNow).length > 0) return undefined;
-        let skipped = 0;
-        for (const offset of difference(deletedNow, deleted)) {
-          while (skipped < deleted.length && deleted[skipped]! < offset) skipped++;
-          lost.push(start + offset - skipped);
-        }
-      }
-      start += liveRows(fragment);
+function withCoverageMoved(latest: Snapshot, _indices: Indices, landings: Landing[]): Segment[] {
+  const coverage = new Map<Segment, Set<number>>();
+  for (const { carried, sources, outputs } of landings) {
+    for (const live of carried) {
+      const ids = coverage.get(live.segment) ?? new Set(live.coverage);
+      for (const { fragment } of sources) ids.delete(fragment.id);
+      for (const { id } of outputs) ids.add(id);
+      coverage.set(live.segment, ids);
     }
-    return Uint32Array.from(lost);
   }
+  return latest.segments.map((each) =>
+    coverage.has(each) ? { ...each, coverage: encodeBitmap(coverage.get(each)!) } : each,
+  );
+}
+
+/**
+ * Like Lance, this leaves the bitmaps to be translated on load. Should the record of the move get lost, the index then
+ * loses coverage instead of rows.
+ */
+function withReuseStep(latest: Snapshot, { reuseSteps }: Indices, landings: Landing[], imports: Imports): Segment[] {
+  const groups = landings.flatMap(({ carried, sources, written }) =>
+    carried.length > 0 ? reuseGroup(sources, written) : [],
+  );
+  if (groups.length === 0) return latest.segments;
+  const step = { $typeName: 'ReuseHistory.Step', tableVersion: latest.manifest.version, groups } as const;
+  const entry = reuseEntry([...reuseSteps, step], latest.version, imports.file);
+  return [...latest.segments.filter(({ name }) => name !== REUSE_INDEX), entry];
 }

@@ -7,6 +7,7 @@ import type { Snapshot } from '../../lance/snapshot.js';
 import { isCheapBeside } from '../indices/upkeep.js';
 import { sum } from '../job/operation.js';
 import { byId, smallestTier, splitRuns } from '../job/runs.js';
+import { isRemappable } from './remap.js';
 import { canCarry, overlaps } from './routes.js';
 import type { SizeOf } from './sizes.js';
 
@@ -56,11 +57,14 @@ export function planGroups(
     : [];
   const candidates = wanted.filter(({ id }) => !unknown.some(({ segmentOf }) => segmentOf.has(id)));
 
-  // Within one segment of each index, rows are rewritten without any index work.
+  // Within one segment of each index, rows are rewritten without being indexed again.
   const carried = indices.filter((index) => canCarry(snapshot, indices, index, options));
+  const following = indices.filter(
+    (index) => carried.includes(index) || index.segments.some(({ segment }) => isRemappable(segment)),
+  );
   const bySegments = new Map<string, Fragment[]>();
   for (const fragment of candidates) {
-    const key = carried.map(({ segmentOf }) => segmentOf.get(fragment.id)?.id).join();
+    const key = following.map(({ segmentOf }) => segmentOf.get(fragment.id)?.id).join();
     if (!bySegments.get(key)?.push(fragment)) bySegments.set(key, [fragment]);
   }
   const runs = [...bySegments.values()].flatMap((fragments) => splitRuns(fragments, (fragment) => load([fragment])));

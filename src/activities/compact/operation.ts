@@ -69,12 +69,12 @@ async function commitRewrites(job: Job<CompactInput>, { state, tasks, pinned }: 
   );
   const failures = [...state.failures, ...failed];
   const groups = tasks.filter((each): each is RewrittenGroup => each.output !== undefined);
-  const rewrites = new Rewrites(job.table, pinned, groups, job.input);
+  const rewrites = new Rewrites(job, pinned, groups);
   const complete = (landed: number): boolean => state.lastStage && failures.length === 0 && landed === tasks.length;
   const buildsSegments = groups.some(({ output }) => output.segments.length > 0);
-  const landed = await job.commit('rewrite', async (latest, imports) => {
-    const { change, landed } = await rewrites.rebase(latest, imports);
-    return { change: change && { ...change, partial: buildsSegments || !complete(landed.length) }, receipt: landed };
+  const { landed, neverRemap } = await job.commit('rewrite', async (latest, imports) => {
+    const { change, ...receipt } = await rewrites.rebase(latest, imports);
+    return { change: change && { ...change, partial: buildsSegments || !complete(receipt.landed.length) }, receipt };
   });
 
   // No transaction can declare new data and new segments at once, so the segments follow in a version of their own.
@@ -95,6 +95,7 @@ async function commitRewrites(job: Job<CompactInput>, { state, tasks, pinned }: 
   return {
     ...state,
     failures,
+    neverRemap: state.neverRemap ?? neverRemap,
     outputIds: [...state.outputIds, ...outputIds],
     setbacks: overtaken ? afterSetback(job, landed.length > 0 ? 0 : state.setbacks) : 0,
     counts: {

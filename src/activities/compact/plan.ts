@@ -27,7 +27,7 @@ export async function planCompaction(
   const counts = { ...before.counts, heldBackBy };
   const state = { ...before, firstForeignId, counts, swaps: undefined, lastStage: stage.length === groups.length };
 
-  const routes = stage.map((group) => routeOf(latest, indices.all, group, input));
+  const routes = stage.map((group) => routeOf(latest, indices, group, { ...input, neverRemap: state.neverRemap }));
   const joinings: Joining[] = routes.flatMap(({ misaligned }, at) =>
     misaligned.map(({ index }) => ({ index, fragments: stage[at]! })),
   );
@@ -48,7 +48,8 @@ export async function planCompaction(
       fieldId: index.fieldIds[0]!,
       recipe: recipeLike(latest, index)!,
     }));
-    const segments = orders.length > 0 ? { orders, firstFragmentId: 0 } : undefined;
+    const remaps = routes[at]!.remapped.map(({ index }) => index.name);
+    const segments = orders.length + remaps.length > 0 ? { orders, remaps, firstFragmentId: 0 } : undefined;
     return { ...fragmentTask('rewrite', group), bytes: sum(group, sizeOf), segments };
   });
   const fullText = routes.flatMap(({ rebuilt }) => rebuilt.filter(({ index }) => index.kind?.type === 'fts'));

@@ -9,8 +9,11 @@ import { sum, type Task, type TaskContext } from '../job/operation.js';
 
 export interface RewriteTask extends Task {
   fragmentIds: number[];
-  /** The segments to build over the output. They hold row addresses, so the output's ids are reserved up front. */
-  segments?: { orders: SegmentOrder[]; firstFragmentId: number };
+  /**
+   * The segments to build over the output, and the indices that the commit remaps. Both hold row addresses, so the
+   * output's ids are reserved up front.
+   */
+  segments?: { orders: SegmentOrder[]; remaps: string[]; firstFragmentId: number };
 }
 
 export interface Rewritten {

@@ -19,6 +19,8 @@ export interface CompactState {
   swaps?: Swap[];
   /** Full-text segments that lost some of their fragments, whose rows still count in their statistics. */
   toHeal: string[];
+  /** Set once a segment's files have turned out not to be remappable. */
+  neverRemap?: boolean;
   /** Whether the round holds the last of the planned groups. */
   lastStage: boolean;
   setbacks: number;

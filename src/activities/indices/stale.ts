@@ -38,7 +38,7 @@ export async function segmentsWithStaleEntries(
     if (
       led ||
       segment.tableVersion < updatedAt ||
-      (await mayHaveHeld(history, segment, uncovered, fieldIds, followsRows))
+      (await mayHaveHeld(history, latest, segment, uncovered, { fieldIds, followsRows }))
     ) {
       stale.push(live);
     }
@@ -52,21 +52,36 @@ export async function segmentsWithStaleEntries(
  */
 async function mayHaveHeld(
   history: History,
+  listedIn: Snapshot,
   segment: Segment,
   uncovered: readonly Fragment[],
-  fieldIds: number[],
-  followsRows: boolean,
+  index: { fieldIds: number[]; followsRows: boolean },
 ): Promise<boolean> {
-  const builtOn = await history.read(Number(segment.tableVersion));
-  const first = await history.firstWith(segment);
+  const first = await history.firstWith(segment, listedIn);
   const listed = first.segments.find((each) => segmentId(each) === segmentId(segment))!;
   const coveredAtFirst = new Set(storedCoverage(first, listed));
+  if (uncovered.some(({ id }) => coveredAtFirst.has(id))) return true;
+
+  // A segment that came with a compaction is a remapped one, and holds what that did.
+  const before = await history.read(first.version - 1);
+  if (before?.fragments.some(({ id }) => !first.fragmentsById.has(id))) {
+    const remaining = new Set(first.segments.map(segmentId));
+    const older = uncovered.filter(({ id }) => before.fragmentsById.has(id));
+    for (const origin of before.segments.filter(
+      (each) => each.name === segment.name && !remaining.has(segmentId(each)),
+    )) {
+      if (older.length > 0 && (await mayHaveHeld(history, before, origin, older, index))) return true;
+    }
+    return false;
+  }
+
+  const { fieldIds, followsRows } = index;
+  const builtOn = await history.read(Number(segment.tableVersion));
   return uncovered.some((fragment) => {
-    if (coveredAtFirst.has(fragment.id)) return true;
     const [then, atFirst] = [builtOn, first].map((snapshot) => snapshot?.fragmentsById.get(fragment.id));
     if (!atFirst) return followsRows && firstCreationVersion(fragment) <= first.version;
     // It may have left the bitmap during the build, or in a version that is gone.
-    return then ? !sameFields(then, atFirst, fieldIds) : !builtOn || !history.has(first.version - 1);
+    return then ? !sameFields(then, atFirst, fieldIds) : !builtOn || !before;
   });
 }
 
@@ -77,16 +92,12 @@ class History {
   constructor(
     readonly table: TableWithBases,
     names: VersionName[],
-    readonly latest: Snapshot,
+    latest: Snapshot,
   ) {
     const earlier = names.filter(({ version }) => version < latest.version);
     this.#names = new Map(
       earlier.sort((left, right) => left.version - right.version).map((name) => [name.version, name]),
     );
-  }
-
-  has(version: number): boolean {
-    return this.#names.has(version);
   }
 
   async read(version: number): Promise<Snapshot | undefined> {
@@ -95,9 +106,11 @@ class History {
   }
 
   /** The first that lists the segment. That is mostly just after the one that it names, so the search starts there. */
-  async firstWith(segment: Segment): Promise<Snapshot> {
-    const versions = [...this.#names.keys()].filter((version) => version > segment.tableVersion);
-    let [first, low, high] = [this.latest, 0, versions.length];
+  async firstWith(segment: Segment, listedIn: Snapshot): Promise<Snapshot> {
+    const versions = [...this.#names.keys()].filter(
+      (version) => version > segment.tableVersion && version < listedIn.version,
+    );
+    let [first, low, high] = [listedIn, 0, versions.length];
     while (low < high) {
       const probe = Math.min(2 * low, (low + high) >> 1);
       const snapshot = await this.read(versions[probe]!);

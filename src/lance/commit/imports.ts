@@ -59,6 +59,11 @@ export class Imports {
     this.#wanted.set(path, { bytes });
   };
 
+  /** @param from Any immutable file under the table's root. */
+  copy(path: string, from: string): void {
+    this.#wanted.set(path, { from });
+  }
+
   /** Forgets what the previous try wanted. */
   startTry(): void {
     this.#wanted = new Map();
@@ -92,7 +97,7 @@ export class Imports {
     this.#written.add(path);
     if ('bytes' in origin) await this.store.put(path, origin.bytes);
     else if (!(await this.store.copy(origin.from, path))) {
-      throw new LanceError('JobLost', `The staged file ${this.store.uri}/${origin.from} is gone. Run the job again.`);
+      throw new LanceError('JobLost', `The file ${this.store.uri}/${origin.from} is gone. Run the job again.`);
     }
   }
 

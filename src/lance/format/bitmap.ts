@@ -48,6 +48,16 @@ export function difference(left: Ids, right: Ids): Ids {
   });
 }
 
+export function countBelow(ids: Ids, limit: number): number {
+  let [low, high] = [0, ids.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (ids[middle]! < limit) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
 /** `0` to `count - 1`. */
 export function range(count: number): Ids {
   return new Uint32Array(count).map((_, at) => at);
