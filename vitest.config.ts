@@ -4,7 +4,7 @@ import { defineConfig } from 'vitest/config';
 const built = (file: string) => fileURLToPath(new URL(`dist/${file}`, import.meta.url));
 
 /** Suites that need more than Node and Temporal, or take long. Each has a folder in test/ and a script. */
-const SUITES = ['stores', 'interop', 'faults', 'install'];
+const SUITES = ['stores', 'interop', 'faults', 'install', 'ui'];
 
 const project = (name: string, include: string) => ({ extends: true as const, test: { name, include: [include] } });
 

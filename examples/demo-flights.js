@@ -56,20 +56,6 @@ export async function checkAnswers(uri, { answers }) {
   console.log('  ✓ every row is indexed');
 }
 
-export async function printHealth(title, uri) {
-  const table = await open(uri);
-  const { numRows, fragmentStats } = await table.stats();
-  console.log(`\n${title} (version ${await table.version()})`);
-  console.log(`  rows        ${figure(numRows)}`);
-  console.log(
-    `  fragments   ${figure(fragmentStats.numFragments)}  of ${figure(fragmentStats.lengths.p50).trim()} rows (median)`,
-  );
-  for (const name of new Set((await table.listIndices()).map(({ name }) => name))) {
-    const { numIndices, numUnindexedRows } = await table.indexStats(name);
-    console.log(`  ${name.padEnd(12)}${figure(numUnindexedRows)}  rows not indexed; ${numIndices} segments`);
-  }
-}
-
 async function open(uri) {
   return (await connect(dirname(uri))).openTable(basename(uri, '.lance'));
 }

@@ -5,15 +5,17 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdir, rm, writeFile } from 'node:fs/promises';
 import { join, relative } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { Client, Connection } from '@temporalio/client';
 import { LanceClient } from 'temporal-lance/client';
 import { startServer } from 'temporal-lance/server';
-import { checkAnswers, DAY_PREDICATE, FLIGHTS, printHealth, readExpectations } from './demo-flights.js';
+import { checkAnswers, DAY_PREDICATE, FLIGHTS, readExpectations } from './demo-flights.js';
 
 const COMMAND = fileURLToPath(new URL('../dist/cli/main.js', import.meta.url));
 const FOLDER = fileURLToPath(new URL('../.temporal/demo', import.meta.url));
+const TARGET_ROWS = 250_000;
 const table = { uri: join(FOLDER, 'flights.lance') };
 const number = (value) => value.toLocaleString('en-US');
 
@@ -53,10 +55,10 @@ await step('Replace 15 March with corrected rows, in which no delay is negative'
   return [result, `${number(result.rowsDeleted)} rows out and ${number(result.rowsWritten)} in`];
 });
 
-await printHealth('Before maintenance', table.uri);
+await printHealth('Before maintenance');
 
 await step('Compact, and kill a worker in the middle of it', async () => {
-  const job = await lance.start.compact({ table, targetRows: 250_000, heartbeatTimeout: '3s' });
+  const job = await lance.start.compact({ table, targetRows: TARGET_ROWS, heartbeatTimeout: '3s' });
   await killWhileBusy(job);
   const result = await job.result();
   return [result, `${result.fragmentsRemoved} fragments became ${result.fragmentsAdded}`];
@@ -67,7 +69,7 @@ await step('Optimize the indices', async () => {
   return [result, result.indices.map(({ name, segmentsAfter }) => `${name} in ${segmentsAfter} segments`).join(', ')];
 });
 
-await printHealth('After maintenance', table.uri);
+await printHealth('After maintenance');
 await checkAnswers(table.uri, expected);
 console.log(`\nDone in ${(performance.now() / 1000).toFixed(0)} s. The table is at ${relative('.', table.uri)}.`);
 
@@ -76,14 +78,24 @@ await connection.close();
 await server.stop();
 
 function startWorker() {
-  // The demo's server is all that the worker should know of: no profile, API key or namespace of the user's.
+  return startCommand('worker', '--log-level', 'ERROR');
+}
+
+async function printHealth(title) {
+  console.log(`\n▶ ${title}, as \`temporal-lance inspect\` draws it`);
+  const { stdout } = startCommand('inspect', 'flights.lance', '--target-rows', String(TARGET_ROWS));
+  console.log((await text(stdout)).trimEnd().replace(/^(?=.)/gm, '  '));
+}
+
+function startCommand(...words) {
+  // The demo's server is all that the command should know of: no profile, API key or namespace of the user's.
   const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('TEMPORAL_')));
-  const args = [COMMAND, 'worker', '--address', server.address, '--log-level', 'ERROR'];
+  const args = [COMMAND, ...words, '--address', server.address];
   return spawn(process.execPath, args, {
     cwd: FOLDER,
     env: { ...env, TEMPORAL_CONFIG_FILE: join(FOLDER, 'no-profiles.toml') },
     stdio: ['ignore', 'pipe', 'inherit'],
-  }).on('exit', (status) => assert.ok(!status, 'A worker failed.'));
+  }).on('exit', (status) => assert.ok(!status, `temporal-lance ${words[0]} failed.`));
 }
 
 async function step(title, run) {

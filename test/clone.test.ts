@@ -129,10 +129,11 @@ test.each([false, true])(
     await env.lance.createIndex({ table, column: 'id', type: 'btree' });
     await env.lance.createIndex({ table, column: 'text', type: 'fts' });
     await native.delete('id % 11 = 0');
-    await env.lance.compact({ table, targetRows: 100 });
-    await env.lance.compact({ table, targetRows: 200 });
+    await env.lance.compact({ table, targetRows: 100, deferIndexRemap: true });
+    await env.lance.compact({ table, targetRows: 200, deferIndexRemap: true });
     await native.delete('id = 100');
     await env.lance.clone({ table, target });
+    expect(latestOf(target.uri).segments.some(({ name }) => name === '__lance_frag_reuse')).toBe(!stable);
     await check();
     await (await open(target.uri)).add(rows(400, 10));
     await env.lance.mergeColumns({ table: target, columns: { twice: 'id * 2' } });
@@ -142,8 +143,9 @@ test.each([false, true])(
     expect(await env.lance.detachClone({ table: target })).toMatchObject({ changed: false });
     rmSync(table.uri, { recursive: true });
     await check();
-    await env.lance.compact({ table: target });
+    await env.lance.compact({ table: target, deferIndexRemap: true });
     await check();
+    await env.lance.optimizeIndices({ table: target, drainReuseIndex: true });
     await (await open(target.uri)).optimize();
     await clean(target);
     await check();

@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { cpSync, symlinkSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
 import { Index } from '@lancedb/lancedb';
@@ -90,6 +91,31 @@ test('upkeep after small appends leaves the large fragment and its segment alone
   await expectFullCoverage(table.uri);
 });
 
+test('with wide rows, each run rewrites about what was added and leaves full fragments alone', async () => {
+  const table = { uri: env.newUri() };
+  const native = await makeTable(table.uri, { fragments: 0 });
+  const wide = (id: number) => rows(id, 1, { text: randomBytes(100_000).toString('base64') });
+  for (let tick = 0; tick < 4; tick++) {
+    for (let id = tick * 6; id < tick * 6 + 6; id++) await native.add(wide(id));
+    const { tables } = await env.lance.maintain({ table, policy: { compact: { targetBytes: '1MB' } } });
+    expect(tables[0].steps).toMatchObject([{ result: { rowsRewritten: 6 } }]);
+  }
+});
+
+test('a full-text index with positions stays whole, and the disk holds only the latest version', async () => {
+  const table = { uri: env.newUri() };
+  const native = await makeTable(table.uri, { fragments: 1, size: 300 });
+  await native.createIndex('text', { config: Index.fts({ withPosition: true }) });
+  for (let part = 1; part <= 6; part++) {
+    await native.add(rows(part * 300, 300));
+    if (part % 2 === 0) await env.lance.maintain({ table, policy: NO_RETENTION });
+  }
+  await expectRightAnswers(table.uri, 'fts');
+  await expectFullCoverage(table.uri);
+  expect(versionsOf(table.uri)).toHaveLength(1);
+  expectNoStrays(table.uri);
+});
+
 test('it builds the indices that the policy names, a vector index once it can be trained', async () => {
   const table = { uri: env.newUri() };
   const native = await makeTable(table.uri, { fragments: 0 });
@@ -155,10 +181,12 @@ test('bad tables stop none of a thousand others under a folder, and history stay
   }
   const [bad, sick] = [await decayed(join(folder, '0-bad.lance')), await decayed(join(folder, 'z/sick.lance'))];
   truncateSync(join(bad.table.uri, '_versions', latestOf(bad.table.uri).name), 10);
-  const under = [{ catalog: 'none', namespace: [] }, { folder }];
+  const under = [{ catalog: 'none', namespace: [] }, { folder }, { folder: `${folder}-typo` }];
   const job = await env.lance.start.maintain({ tables: [{ uri: env.newUri() }], under, parallelTables: 50 });
   const failure = await failureOf(job.result());
-  expect(failure.message).toMatch(/failed for 3 of 1004 tables.*no Lance table.*not configured.*not a readable/s);
+  expect(failure.message).toMatch(
+    /failed for 4 of 1005 tables.*no Lance table.*not configured.*not a readable.*no folder/s,
+  );
   expect(failure.details[0].counts).toMatchObject({ healthy: 1000, maintained: 1 });
   expect(latestOf(sick.table.uri).fragments).toHaveLength(1);
   expect((await job.handle.describe()).historyLength).toBeLessThan(5000);

@@ -20,10 +20,10 @@ function step<Shape extends z.ZodRawShape>(shape: Shape) {
     });
 }
 
-const { targetRows, targetBytes, deletionThreshold } = compactOptions;
+const { targetRows, targetBytes, deletionThreshold, deferIndexRemap } = compactOptions;
 
 export const maintainPolicy = z.strictObject({
-  compact: step({ targetRows, targetBytes, deletionThreshold, tiered: z.boolean().default(true) }),
+  compact: step({ targetRows, targetBytes, deletionThreshold, deferIndexRemap, tiered: z.boolean().default(true) }),
   /** Indices that should exist. One that a table lacks is built; one that it has is left with its settings. */
   indices: z.array(indexSpec).max(50).default([]),
   optimizeIndices: step({ segmentRows: optimizeIndicesInput.shape.segmentRows }),

@@ -6,6 +6,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { startServer } from '../../dist/cli/server.js';
 import { heldJobs, runWorker, scratchFolder } from '../support/surface.js';
 import { makeTable } from '../support/tables.js';
+import { CHROMIUM } from './chromium.js';
 
 test("the Temporal UI shows a running job's summary, progress and tasks", async () => {
   const server = await startServer({ uiPort: 0, searchAttributes: true });
@@ -14,12 +15,12 @@ test("the Temporal UI shows a running job's summary, progress and tasks", async 
   const { interceptors, held, release } = heldJobs((type, request) => type === 'lance.task' && request.task === 5);
   await runWorker(server.address, { taskQueue: 'lance', identity: 'worker-1', interceptors });
   const uri = `${scratchFolder()}/events.lance`;
-  await makeTable(uri, { fragments: 32 });
+  await makeTable(uri, { fragments: 32, size: 1000 });
   const lance = new LanceClient({ client: new Client({ connection, identity: 'client' }) });
-  const job = await lance.start.compact({ table: { uri }, targetRows: 200, concurrency: 1 });
+  const job = await lance.start.compact({ table: { uri }, targetRows: 4000, concurrency: 1 });
   await held;
 
-  const browser = await chromium.launch({ executablePath: process.env.CHROMIUM ?? '/usr/bin/chromium' });
+  const browser = await chromium.launch({ executablePath: CHROMIUM });
   onTestFinished(() => browser.close());
   const page = await browser.newPage({ viewport: { width: 1400, height: 700 } });
   await page.route(

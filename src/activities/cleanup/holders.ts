@@ -13,17 +13,17 @@ import { readStagedJobs, type StagedJob } from './staged-jobs.js';
 const PARALLEL_READS = 8;
 
 /** The versions of the table's own history that a tag names or a branch starts from. */
-export async function referencedVersions(store: Store): Promise<number[]> {
+export async function referencedVersions(store: Store): Promise<{ all: Set<number>; tagged: number[] }> {
   const [tags, branches] = await Promise.all([readTags(store), readBranches(store)]);
-  return [
-    ...tags.flatMap(({ branch, version }) => (branch ? [] : version)),
-    ...branches.flatMap(({ parentBranch, parentVersion }) => (parentBranch ? [] : parentVersion)),
-  ];
+  const tagged = tags.flatMap(({ branch, version }) => (branch ? [] : version));
+  const forked = branches.flatMap(({ parentBranch, parentVersion }) => (parentBranch ? [] : parentVersion));
+  return { all: new Set([...tagged, ...forked]), tagged };
 }
 
 export interface Holders {
   /** Versions that have to stay. */
   versions: Set<number>;
+  tagged: number[];
   /** What the running jobs' pinned versions list. */
   pinned: Listed;
   jobs: StagedJob[];
@@ -31,17 +31,17 @@ export interface Holders {
 
 /** @param ownId The job that asks, whose own pins do not count. */
 export async function readHolders(table: Table, nowMs: number, ownId?: string): Promise<Holders> {
-  const [referenced, jobs] = await Promise.all([
+  const [{ all: versions, tagged }, jobs] = await Promise.all([
     referencedVersions(table.store),
     readStagedJobs(table.store, nowMs, ownId),
   ]);
-  const [versions, pinned] = [new Set(referenced), new Listed()];
+  const pinned = new Listed();
   const pins = jobs.flatMap((job) => job.pins);
   await forEachManifest(table, pins, (snapshot) => {
     versions.add(snapshot.version);
     pinned.add(snapshot);
   });
-  return { versions, pinned, jobs };
+  return { versions, tagged, pinned, jobs };
 }
 
 /** Everything that is needed from outside the table's own history: by jobs, branches and detached versions. */

@@ -145,14 +145,14 @@ async function deleteVersions(job: Job, versions: Garbage['versions'], naming: N
     const path = manifestPath(version, naming);
     return { version, size, path, bytes: await store.get(path) };
   });
-  const before = new Set(await referencedVersions(store));
+  const before = (await referencedVersions(store)).all;
   const doomed = manifests.filter(({ version }) => !before.has(version));
   await job.assertAlive();
-  let after = before;
+  let after: Set<number>;
   try {
     await store.delete(doomed.map(({ path }) => path));
   } finally {
-    after = new Set(await referencedVersions(store));
+    after = (await referencedVersions(store)).all;
     for (const { version, path, bytes } of doomed)
       if (bytes && after.has(version)) await store.putIfAbsent(path, bytes);
   }

@@ -44,8 +44,8 @@ export async function readStagedJobs(store: Store, nowMs: number, ownId?: string
 }
 
 async function stateOf(store: Store, staging: Staging): Promise<'running' | 'ended' | 'unknown' | 'unrecorded'> {
-  const record = await readJson<Partial<JobRecord>>(store, staging.job).catch((error: unknown) => {
-    if (error instanceof LanceError && error.type === 'JobLost') return {} as Partial<JobRecord>;
+  const record = await readJson<Partial<JobRecord>>(store, staging.job).catch((error: unknown): Partial<JobRecord> => {
+    if (error instanceof LanceError && error.type === 'JobLost') return {};
     throw error;
   });
   if (!record) return 'unrecorded';

@@ -23,6 +23,8 @@ export interface Retention {
   /** This version and later ones stay. */
   keepFrom: number;
   held: number[];
+  /** Those of `held` that have a tag. */
+  tagged: number[];
   naming: Naming;
 }
 
@@ -31,8 +33,9 @@ export interface Reading {
   expired: { version: number; size: number }[];
   kept: number[];
   versionsHeld: number;
-  /** When the oldest kept version was made. */
+  /** When the oldest version that is young or tagged was made, and the newest of the others. */
   oldestKeptMs: number;
+  newestOldMs: number;
   /** Names that kept versions list, and further names that expired ones do. */
   needed: string[];
   superseded: string[];
@@ -58,7 +61,13 @@ export async function listHistory(
     throw new LanceError('Unavailable', `The listing of ${table.store.uri} lacks version ${latest.version}.`);
   }
   const keepFrom = Math.min(versions.at(-keepVersions) ?? 0, latest.version);
-  const retention = { nowMs, cutoffMs: nowMs - olderThan, keepFrom, held: [...holders.versions] };
+  const retention = {
+    nowMs,
+    cutoffMs: nowMs - olderThan,
+    keepFrom,
+    held: [...holders.versions],
+    tagged: holders.tagged,
+  };
   return {
     versions,
     retention: { ...retention, naming: names[0]!.naming },
@@ -69,7 +78,14 @@ export async function listHistory(
 export async function readVersions(table: Table, versions: readonly number[], retention: Retention): Promise<Reading> {
   const { nowMs, cutoffMs, keepFrom, naming } = retention;
   const [held, needed, superseded] = [new Set(retention.held), new Listed(), new Listed()];
-  const reading = { expired: [] as Reading['expired'], kept: [] as number[], versionsHeld: 0, oldestKeptMs: nowMs };
+  const reading = {
+    expired: [] as Reading['expired'],
+    kept: [] as number[],
+    versionsHeld: 0,
+    oldestKeptMs: nowMs,
+    newestOldMs: 0,
+  };
+  const tagged = new Set(retention.tagged);
   const paths = versions.map((version) => manifestPath(version, naming));
   await forEachManifest(table, paths, (snapshot, { path, size }) => {
     const { version, manifest } = snapshot;
@@ -79,13 +95,14 @@ export async function readVersions(table: Table, versions: readonly number[], re
     const { timestamp } = manifest;
     const madeMs = timestamp ? Number(timestamp.seconds) * 1000 + Math.floor(timestamp.nanos / 1e6) : 0;
     const isOld = version < keepFrom && madeMs <= cutoffMs;
+    if (isOld && !tagged.has(version)) reading.newestOldMs = Math.max(reading.newestOldMs, madeMs);
+    else reading.oldestKeptMs = Math.min(reading.oldestKeptMs, madeMs);
     if (isOld && !held.has(version)) {
       reading.expired.push({ version, size });
       superseded.add(snapshot);
     } else {
       reading.kept.push(version);
       reading.versionsHeld += Number(isOld);
-      reading.oldestKeptMs = Math.min(reading.oldestKeptMs, madeMs);
       needed.add(snapshot);
     }
   });
@@ -104,11 +121,14 @@ export async function findGarbage(
   const outside = await neededOutsideHistory(table, holders);
   const needed = new Listed([outside.names, ...readings.map((each) => each.needed)].flat()).add(latest);
   const superseded = new Listed(readings.flatMap((each) => each.superseded));
-  const orphanedBeforeMs = Math.min(nowMs - ORPHAN_AGE_MS, ...readings.map((each) => each.oldestKeptMs));
+  // As in Lance, orphaned metadata also has to predate the kept history, unless a tag reaches back past old versions.
+  const oldestKeptMs = Math.min(...readings.map((each) => each.oldestKeptMs));
+  const hasGap = readings.some(({ newestOldMs }) => newestOldMs > oldestKeptMs);
+  const orphanedBeforeMs = Math.min(nowMs - ORPHAN_AGE_MS, hasGap ? Infinity : oldestKeptMs);
 
   const files: Garbage['files'] = [];
   const search = async (folder: string): Promise<void> => {
-    const beforeMs = folder === '_indices' ? nowMs - ORPHAN_AGE_MS : orphanedBeforeMs;
+    const beforeMs = folder === '_indices' || folder === 'data' ? nowMs - ORPHAN_AGE_MS : orphanedBeforeMs;
     for await (const { path, size, modifiedMs } of table.store.walk(folder)) {
       if (!isLanceFile(path) || needed.covers(path)) continue;
       if (superseded.covers(path) || modifiedMs < beforeMs) files.push({ path, size });

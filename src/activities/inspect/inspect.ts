@@ -1,5 +1,6 @@
+import * as z from 'zod';
 import type { Resolver } from '../../catalog/resolver.js';
-import type { CleanupOptions } from '../../contract/cleanup.js';
+import { cleanupOptions } from '../../contract/cleanup.js';
 import { LanceError } from '../../contract/failures.js';
 import { inspectInput, type IndexHealth, type InspectResult } from '../../contract/inspect.js';
 import type { ResolvedPolicy } from '../../contract/maintain.js';
@@ -102,7 +103,7 @@ async function reclaimableIn(
 ): Promise<InspectResult['reclaimable']> {
   try {
     assertCleanable(table, latest);
-    const options = cleanup || (DEFAULT_POLICY.cleanup as CleanupOptions);
+    const options = cleanup || z.object(cleanupOptions).parse({});
     const garbage = await survey(table, latest, await listHistory(table, latest, options, Date.now()));
     return { versions: garbage.versions.length, files: garbage.files.length, bytes: bytesOf(garbage) };
   } catch (error) {

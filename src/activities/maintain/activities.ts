@@ -1,10 +1,12 @@
 import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import type { Resolver } from '../../catalog/resolver.js';
 import { LanceError } from '../../contract/failures.js';
 import { maintainInput, type MaintainActivities, type TablePage } from '../../contract/maintain.js';
 import { KB, parseInput, type TableRef } from '../../contract/values.js';
 import { assertSupported } from '../../lance/support.js';
 import { requireLatest } from '../../lance/versions.js';
+import type { Store } from '../../storage/store.js';
 import { guarded } from '../guard.js';
 import { openTable } from '../job/jobs.js';
 import { DEFAULT_POLICY, planSteps } from './assess.js';
@@ -25,6 +27,7 @@ export function maintainActivities(resolver: Resolver): MaintainActivities {
       const next = place + 1 < under.length ? { place: place + 1, skip: 0 } : undefined;
       let [seen, bytes] = [0, 0];
       try {
+        if ('folder' in scope) assertExists(await resolver.store(scope.folder));
         for await (const table of resolver.tables(scope)) {
           if (bytes > PAGE_BYTES) return { tables, next: { place, skip: seen } };
           if (seen++ < skip) continue;
@@ -51,4 +54,10 @@ export function maintainActivities(resolver: Resolver): MaintainActivities {
       return { key, version: snapshot.version, steps: await planSteps(table, snapshot, policy) };
     }),
   };
+}
+
+/** An empty folder is no error, but a misspelled one would pass for healthy on every run. */
+function assertExists({ local, uri }: Store): void {
+  if (!local || existsSync(uri)) return;
+  throw new LanceError('TableNotFound', `There is no folder ${uri}. A local path must be visible to every worker.`);
 }

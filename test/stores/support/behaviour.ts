@@ -118,22 +118,6 @@ const CASES: Record<string, (scene: Scene) => Promise<number[]>> = {
     return range(0, 400);
   },
 
-  async 'a clone outlives cleanup of its source, before and after it is detached'({ lance, place, table, native }) {
-    const name = uniqueName();
-    const target = place.ref(name);
-    await lance.clone({ table, target, version: 2 });
-    await lance.write({ table, mode: 'overwrite', ...newRows(1000) });
-    const cleanup = { table, olderThan: 0, keepVersions: 1 };
-    expect(await lance.cleanup(cleanup)).toMatchObject({ versionsRemoved: 3, versionsHeld: 1 });
-    expect(await idsIn(place.open(name))).toEqual(range(0, 200));
-
-    await lance.detachClone({ table: target });
-    await lance.cleanup(cleanup);
-    expect(await (await native()).listVersions()).toHaveLength(1);
-    expect(await idsIn(place.open(name))).toEqual(range(0, 200));
-    return range(1000, 1030);
-  },
-
   async 'releaseClone frees the hold of a dropped clone'({ lance, place, table }) {
     const name = uniqueName();
     const target = place.ref(name);
@@ -143,12 +127,30 @@ const CASES: Record<string, (scene: Scene) => Promise<number[]>> = {
     return range(0, 400);
   },
 
-  async 'maintain does what inspect finds due'({ lance, table, native }) {
+  async 'maintain does what inspect announces, and cleanup frees the rest'({ lance, table, native }) {
     const policy = { indices: [{ column: 'id', type: 'btree' }] };
-    expect(await lance.inspect({ table, policy })).toMatchObject({ version: 4, rows: 400 });
-    await lance.maintain({ table, policy });
-    expect(await (await native()).indexStats('id_idx')).toMatchObject({ numIndexedRows: 400 });
-    return range(0, 400);
+    const { maintenance } = await lance.inspect({ table, policy });
+    expect(maintenance).toMatchObject([{ operation: 'compact' }, { operation: 'createIndex' }]);
+    expect((await lance.maintain({ table, policy })).tables).toMatchObject([{ steps: maintenance }]);
+    expect(await lance.maintain({ table, policy })).toMatchObject({ changed: false });
+    expect(await lance.cleanup({ table, olderThan: 0 })).toMatchObject({ versionsRemoved: 5, filesRemoved: 9 });
+    await (await native()).add(rows(400, 1));
+    expect(await idsIn(native(), 'id > 398')).toEqual([399, 400]);
+    return range(0, 401);
+  },
+
+  async 'a clone outlives a cleanup of its source, and is detached'({ lance, place, table }) {
+    const name = uniqueName();
+    const target = place.ref(name);
+    await lance.createIndex({ table, column: 'id', type: 'btree' });
+    await lance.clone({ table, target });
+    await lance.write({ table, mode: 'overwrite', ...newRows(1000) });
+    expect(await lance.cleanup({ table, olderThan: 0 })).toMatchObject({ versionsHeld: 1 });
+    expect(await idsIn(place.open(name), 'id >= 0')).toEqual(range(0, 400));
+    expect(await lance.detachClone({ table: target })).toMatchObject({ holdsReleased: 1 });
+    expect(await lance.cleanup({ table, olderThan: 0 })).toMatchObject({ versionsRemoved: 1 });
+    expect(await idsIn(place.open(name), 'id >= 0')).toEqual(range(0, 400));
+    return range(1000, 1030);
   },
 };
 
