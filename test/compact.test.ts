@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { rmSync } from 'node:fs';
+import { readFileSync, rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import * as lancedb from '@lancedb/lancedb';
 import {
@@ -17,6 +17,7 @@ import {
   vectorFromArray,
 } from 'apache-arrow';
 import { describe, expect, it } from 'vitest';
+import { parseContainer } from '../dist/lance/format/container.js';
 import { expectFullCoverage, expectRightAnswers, expectScoresOfOneBuild, INDICES } from './support/answers.js';
 import { aroundManifestPut, failureOf, raceCommit, useLance } from './support/harness.js';
 import {
@@ -31,6 +32,7 @@ import {
   rewriteLatest,
   rows,
   rowsOf,
+  SCHEMA,
 } from './support/tables.js';
 
 const env = useLance();
@@ -310,7 +312,8 @@ describe('indices', () => {
     await native.createIndex('text', { name: 'substring', config: lancedb.Index.fm() });
     await native.createIndex('text', { config: lancedb.Index.fts() });
     await native.delete('id = 1');
-await compact(uri, { targetRows: 200, deferIndexRemap: true }); expect(operationsSince(uri, 9)).toEqual(['reserve', 'rewrite', 'createIndex', 'createIndex']);
+    await compact(uri, { targetRows: 200, deferIndexRemap: true });
+    expect(operationsSince(uri, 9)).toEqual(['reserve', 'rewrite', 'createIndex', 'createIndex']);
     await expectFullCoverage(uri);
     await expectRightAnswers(uri, 'fm');
     await expectScoresOfOneBuild(uri);
@@ -362,6 +365,41 @@ it('keeps stable row ids and row versions, and added and dropped columns', async
   expect(sizes(uri)).toHaveLength(1);
   expect(await read()).toEqual(before);
 });
+
+it.each([
+  ['2.1', false],
+  ['2.2', true],
+])(
+  'joins the pages of large files of format %s, and every row reads as before (stable row ids %s)',
+  async (version, stable) => {
+    const uri = env.newUri();
+    const storageOptions = { new_table_data_storage_version: version };
+    const native = await makeTable(uri, { fragments: 0, stable, storageOptions });
+    const wide = (each) => ({
+      ...each,
+      text: each.id % 7 ? randomBytes(8000).toString('base64') : null,
+      tags: each.id % 5 ? each.tags : null,
+    });
+    for (const from of [0, 200, 400]) await native.add(rows(from, 200).map(wide));
+    const columns = [...SCHEMA.names, ...(stable ? ['_rowid', '_row_created_at_version'] : [])];
+    const read = async () => [
+      await plain(native.query().select(columns)),
+      await plain(native.takeOffsets([3, 199, 200, 599])),
+    ];
+    const before = await read();
+    await compact(uri);
+    const { files } = latestOf(uri).fragments[0];
+    expect(
+      parseContainer(readFileSync(join(uri, 'data', files[0].path))).columns[0].pages.map((page) => page.firstRow),
+    ).toEqual([0n, 200n, 400n]);
+    expect(await read()).toEqual(before);
+    expectNoStrays(uri);
+
+    await native.delete('id % 2 = 0');
+    await native.optimize({ cleanupOlderThan: new Date() });
+    expect(await plain(native.query().select(columns))).toEqual(before[0].filter(({ id }) => id % 2));
+  },
+);
 
 it('compacts a shallow clone without touching its source', async () => {
   const [source, uri] = [env.newUri(), env.newUri()];

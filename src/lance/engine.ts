@@ -17,6 +17,13 @@ export async function addArrowFile(table: lancedb.Table, file: Uint8Array): Prom
   await inner.add(Buffer.from(file.buffer, file.byteOffset, file.length), 'append');
 }
 
+/** A query's batches as Arrow IPC files. The public calls decode them with apache-arrow 18, which fails on large lists. */
+export async function* arrowFilesOf(query: lancedb.Query | lancedb.TakeQuery): AsyncIterable<Buffer> {
+  type Native = { nativeExecute(options: object): Promise<{ next(): Promise<Buffer | null> }> };
+  const batches = await (query as unknown as Native).nativeExecute({ maxBatchLength: 32_768 });
+  for (let batch; (batch = await batches.next());) yield batch;
+}
+
 const REJECTED_CREDENTIALS = /\b40[13] (Unauthorized|Forbidden)|ExpiredToken|InvalidAccessKeyId|[Pp]ermission denied/;
 
 /** LanceDB's errors carry no code. The first match decides; store errors come first, as LanceDB wraps some as input. */

@@ -1,8 +1,8 @@
 // Evaluates predicates, always by Lance itself. Each `filter` has been checked and enclosed (see sql.ts).
-import type { RecordBatch } from 'apache-arrow';
+import { tableFromIPC } from '@uwdata/flechette';
 import { LanceError } from '../contract/failures.js';
 import type { TableWithBases } from './bases.js';
-import { engineFailure } from './engine.js';
+import { arrowFilesOf, engineFailure } from './engine.js';
 import type { Ids } from './format/bitmap.js';
 import type { Fragment } from './format/lance_pb.js';
 import { readIndices } from './indices.js';
@@ -67,13 +67,9 @@ async function scanAddresses(
   filter: string,
   visit: (id: number, offset: number) => unknown,
 ): Promise<void> {
-  // The public iterator has no batch size, and its batches of 1,024 rows cost more to parse than to find.
-  const query = view.lance.query().select(['_rowaddr']).where(filter) as unknown as {
-    execute(options: { maxBatchLength: number }): AsyncIterable<RecordBatch>;
-  };
-  for await (const batch of query.execute({ maxBatchLength: 65_536 })) {
-    const addresses = batch.getChildAt(0)!.toArray() as BigUint64Array;
-    const halves = new Uint32Array(addresses.buffer, addresses.byteOffset, 2 * batch.numRows);
+  for await (const file of arrowFilesOf(view.lance.query().select(['_rowaddr']).where(filter))) {
+    const addresses = tableFromIPC(new Uint8Array(file), { useBigInt: true }).getChildAt(0).toArray() as BigUint64Array;
+    const halves = new Uint32Array(addresses.buffer, addresses.byteOffset, 2 * addresses.length);
     for (let at = 0; at < halves.length; at += 2) visit(halves[at + 1]!, halves[at]!);
   }
 }

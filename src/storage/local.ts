@@ -171,7 +171,8 @@ function codeOf(error: unknown): string {
   return (error as NodeJS.ErrnoException).code ?? '';
 }
 
-function classify(error: unknown): never {
+/** Throws an error of the file system as the failure that it stands for. */
+export function classify(error: unknown): never {
   const type = FAILURE_OF_CODE[codeOf(error)];
   throw type ? new LanceError(type, (error as Error).message, { cause: error }) : error;
 }

@@ -1,5 +1,6 @@
 import type * as lancedb from '@lancedb/lancedb';
 import { tableFromIPC, type Schema, type Table } from '@uwdata/flechette';
+import { arrowFilesOf } from '../../lance/engine.js';
 import { rowNamer, type Column, type ColumnChunk } from './columns.js';
 
 /** Decodes Arrow IPC without copying it. */
@@ -24,10 +25,8 @@ export async function schemaOf(lance: lancedb.Table): Promise<Schema> {
 }
 
 export async function runQuery(query: lancedb.Query | lancedb.TakeQuery): Promise<ColumnChunk[]> {
-  type Native = { nativeExecute(options: object): Promise<{ next(): Promise<Buffer | null> }> };
-  const batches = await (query as unknown as Native).nativeExecute({ maxBatchLength: 32_768 });
   const chunks: ColumnChunk[] = [];
-  for (let batch; (batch = await batches.next());) chunks.push(...chunksOf(decodeIpc(aligned(batch)), '', 0));
+  for await (const batch of arrowFilesOf(query)) chunks.push(...chunksOf(decodeIpc(aligned(batch)), '', 0));
   return chunks;
 }
 

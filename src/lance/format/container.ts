@@ -30,7 +30,8 @@ export function parseContainer(file: Uint8Array): Container | undefined {
     const entry = (at: number) => slice(bytes, table.readBigUInt64LE(16 * at), table.readBigUInt64LE(16 * at + 8));
     return Array.from({ length: table.length / 16 }, (_, at) => entry(at));
   };
-  const columns = listed(8, 28).map((column) => fromBinary(ColumnSchema, column));
+  // Decoded from copies, since a writer keeps these records long after the file's bytes.
+  const columns = listed(8, 28).map((column) => fromBinary(ColumnSchema, Buffer.from(column)));
   const globalBuffers = listed(16, 24);
   const selfContained = columns.every(
     (column) =>
