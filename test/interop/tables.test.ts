@@ -24,7 +24,7 @@ const TABLES = [
   {
     name: 'its own reuse index',
     make: `${write()}\n${INDEXED}\nds.optimize.compact_files(target_rows_per_fragment=60, defer_index_remap=True)`,
-    from: 2,
+    from: 7,
   },
   { name: 'stable row ids', make: `${STABLE}\nds.delete("id % 13 = 0")\nds.update({"text": "'new'"}, "id % 10 = 5")` },
   ...['scalars', 'dictionary', 'nested'].flatMap((shape) => [
