@@ -2,7 +2,7 @@ import * as z from 'zod';
 import { duration, jobOptions, positiveInt, type JobResult } from './values.js';
 
 export const cleanupOptions = {
-  /** Versions made at least this long ago go. Keep it above the time that any reader stays on one version. */
+  /** Versions made at least this long ago go. Raise it if readers fail on files that have gone. */
   olderThan: duration.prefault('7d'),
   /** This many of the newest versions stay, however old they are. */
   keepVersions: positiveInt.default(1),
