@@ -1,6 +1,9 @@
 // What every operation must do in every place. A new operation adds an entry to CASES.
+import { fileURLToPath } from 'node:url';
+import { bundleWorkflowCode, Runtime } from '@temporalio/worker';
 import type { Table } from '@lancedb/lancedb';
-import { tableFromJSON, tableToIPC } from 'apache-arrow';
+import { Int32, tableFromJSON, tableToIPC } from 'apache-arrow';
+import { readShard, type ScanInput, type ScanResult, type Shard } from 'temporal-lance';
 import type { LanceClient } from 'temporal-lance/client';
 import { expect, test } from 'vitest';
 import type { TableRef } from '../../../src/contract/values.js';
@@ -17,6 +20,8 @@ interface Scene {
   table: TableRef;
   /** Its latest version, opened by LanceDB. */
   native(): Promise<Table>;
+  /** Runs `scanShards` in a workflow of a user's. Each shard's result is its ids. */
+  scan(input: ScanInput): Promise<ScanResult<number[]>>;
 }
 
 export const range = (from: number, to: number) => Array.from({ length: to - from }, (_, at) => from + at);
@@ -99,25 +104,6 @@ const CASES: Record<string, (scene: Scene) => Promise<number[]>> = {
     return range(20, 450);
   },
 
-  async 'mergeColumns adds columns from SQL and from a join'({ lance, table, native }) {
-    await lance.mergeColumns({ table, columns: { twice: 'id * 2' } });
-    await lance.mergeColumns({
-      table,
-      on: 'id',
-      sources: [
-        {
-          rows: [
-            { id: 7, label: 'a' },
-            { id: 307, label: 'a' },
-          ],
-        },
-      ],
-    });
-    expect(await idsIn(native(), 'twice = id * 2')).toEqual(range(0, 400));
-    expect(await idsIn(native(), `label = 'a'`)).toEqual([7, 307]);
-    return range(0, 400);
-  },
-
   async 'releaseClone frees the hold of a dropped clone'({ lance, place, table }) {
     const name = uniqueName();
     const target = place.ref(name);
@@ -152,17 +138,63 @@ const CASES: Record<string, (scene: Scene) => Promise<number[]>> = {
     expect(await idsIn(place.open(name), 'id >= 0')).toEqual(range(0, 400));
     return range(1000, 1030);
   },
+
+  async 'mergeColumns adds columns from SQL, a join and a function'({ lance, table, native }) {
+    await (await native()).delete('id < 20');
+    await lance.mergeColumns({ table, columns: { double: 'id * 2' } });
+    await lance.mergeColumns({ table, on: 'id', sources: [{ rows: [{ id: 21, label: 'joined' }] }] });
+    const result = await lance.mergeColumns({ table, function: 'negate', maxCallsPerSecond: 50 });
+    expect(result).toMatchObject({ versionAfter: 8, rowsWritten: 380 });
+    expect(await plain((await native()).query().select(['id', 'double', 'label', 'minus']))).toEqual(
+      range(20, 400).map((id) => ({ id, double: 2 * id, label: id === 21 ? 'joined' : null, minus: -id })),
+    );
+    return range(20, 400);
+  },
+
+  async 'mergeColumns recomputes an indexed column'({ lance, table, native }) {
+    await lance.createIndex({ table, column: 'day', type: 'bitmap', segmentRows: 200 });
+    await lance.mergeColumns({ table, columns: { day: '77' }, ifExists: 'recompute', filter: 'id < 50' });
+    expect(await idsIn(native(), 'day = 77')).toEqual(range(0, 50));
+    expect(await idsIn(native(), 'day = 3')).toEqual(range(50, 400).filter((id) => id % 5 === 3));
+    expect(await (await native()).indexStats('day_idx')).toMatchObject({ numUnindexedRows: 0 });
+    return range(0, 400);
+  },
+
+  async 'scanShards reads an earlier version in shards'({ table, scan }) {
+    const { results } = await scan({ table, version: 3, filter: 'id >= 10', columns: ['id'], rowsPerShard: 80 });
+    expect(results).toHaveLength(4);
+    expect(results.flat()).toEqual(range(10, 300));
+    return range(0, 400);
+  },
 };
+
+const negate = {
+  inputs: ['id'],
+  outputs: { minus: new Int32() },
+  run: (batch) => ({ minus: [...batch.getChild('id')].map((id) => -id) }),
+};
+
+async function read(shard: Shard) {
+  return (await collect(readShard(shard))).flatMap((batch) => [...batch.getChild('id')]);
+}
+
+const workflowsPath = fileURLToPath(new URL('../../pipelines/scan-steps.js', import.meta.url));
+const workflowBundle = await bundleWorkflowCode({ workflowsPath, logger: Runtime.instance().logger });
 
 /** Declares one test for each case, with a worker of their own. */
 export function behavesAsEverywhere(setUp: (folder: string) => Place | Promise<Place>): void {
   let place: Place;
-  const env = useLance(async ({ folder }) => (place = await setUp(folder)).config);
+  const env = useLance(async ({ folder }) => ({ ...(place = await setUp(folder)).config, functions: { negate } }), {
+    workflowBundle,
+    activities: { read },
+  });
+  const scan = (input: ScanInput) =>
+    env.client.workflow.execute('scan', { taskQueue: env.taskQueue, workflowId: uniqueName(), args: [input] });
 
   test.each(Object.entries(CASES))('%s', async (_, run) => {
     const name = uniqueName();
     const table = await place.make(name);
-    const ids = await run({ lance: env.lance, place, table, native: () => place.open(name) });
+    const ids = await run({ lance: env.lance, place, table, scan, native: () => place.open(name) });
     expect(await idsIn(place.open(name))).toEqual(ids);
     const { store } = await resolverFor(place.config).table(table);
     expect(await collect(store.walk('_staging'))).toEqual([]);
