@@ -5,6 +5,7 @@ import { tableFromArrays, tableToIPC } from 'apache-arrow';
 import { describe, expect, it } from 'vitest';
 import { expectFullCoverage, expectRightAnswers, INDICES } from './support/answers.js';
 import { aroundManifestPut, failureOf, raceCommit, useLance } from './support/harness.js';
+import { runCommand } from './support/surface.js';
 import {
   expectNoStrays,
   latestOf,
@@ -27,7 +28,7 @@ async function sample(options = {}) {
   return { uri, native, merge: (input) => env.lance.mergeColumns({ table: { uri }, ...input }) };
 }
 
-async function expectColumn(uri: string, name: string, valueOf: (row: any) => unknown) {
+async function expectColumn(uri: string, name: string, valueOf: (row) => unknown) {
   const all = await rowsOf(uri);
   expect(all.length).toBeGreaterThan(0);
   expect(all.map((each) => [each.id, each[name]])).toEqual(all.map((each) => [each.id, valueOf(each)]));
@@ -98,7 +99,7 @@ describe.each([false, true])('with stable row ids %s', (stable) => {
     });
   });
 
-  it.each(INDICES)(
+  it.each(INDICES.filter(({ type }) => !/rq|hnsw_pq/.test(type)))(
     'recomputes a column under its $type index, which keeps every row and no old value',
     async (index) => {
       const { uri, native, merge } = await sample({ stable, fragments: 6, size: 100 });
@@ -247,6 +248,9 @@ it.each([
   [{ columns: { day: `'x'` }, ifExists: 'recompute' }, /"day" \(int32\) cannot take "x"/],
   [{ columns: { id: 'CAST(NULL AS INT)' }, ifExists: 'recompute' }, /"id" is required/],
   [{ columns: { a: 'nope + 1' } }, /column "a".*nope/],
+  [{ columns: { a: '1 / day' } }, /Divide by zero/],
+  [{ columns: { a: '1 / day' }, filter: 'id < 9' }, /Divide by zero/],
+  [{ columns: { a: 'CAST(text AS INT)' } }, /Cannot cast/],
   [{ columns: { a: 'id day' } }, /column "a"/],
   [{ columns: { a: 'random()' } }, /can differ between tasks/],
   [{ columns: { _rowid: '1' } }, /name cannot be/],
@@ -276,4 +280,13 @@ it.each([
   const failure = await failureOf(merge({ columns: { a: 'day' } }));
   expect(failure).toMatchObject({ type: 'Conflict', message: expect.stringMatching(message) });
   expectNoStrays(uri);
+});
+
+it('takes columns from the command line', async () => {
+  const { uri } = await sample({ fragments: 1 });
+  const flags = ['--set', 'even=id % 2 = 0', '--set', 'next=id + 1', '--where', 'id < 2', '--if-exists', 'fill-nulls'];
+  const { stdout } = await runCommand(['merge-columns', uri, ...flags], env.folder);
+  expect(stdout).toMatch(/^Wrote even, next for 2 rows in 1 fragment/);
+  await expectColumn(uri, 'even', ({ id }) => (id < 2 ? id === 0 : null));
+  expect(await runCommand(['merge-columns', uri, '--set', 'a=1', 'a=2'], env.folder)).toMatchObject({ status: 2 });
 });

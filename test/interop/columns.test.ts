@@ -167,7 +167,8 @@ describe('on MinIO, through a catalog', async () => {
     await lance.mergeColumns({ table, columns: { double: '-1' }, ifExists: 'recompute', filter: 'id < 20' });
 
     const code = `
-      catalog = lance.namespace.DirectoryNamespace(**properties)
+      from lance.namespace import DirectoryNamespace
+      catalog = DirectoryNamespace(**properties)
       ds = lance.dataset(namespace_client=catalog, table_id=id, storage_options=options)
       ds.validate()
       return ds.to_table(["id", "double", "joined", "loud"], filter="double >= 0").to_pylist()`;
