@@ -32,7 +32,10 @@ const FAILURE_PATTERNS: [RegExp, FailureType][] = [
   [REJECTED_CREDENTIALS, 'PermissionDenied'],
   [/\b(429|50[0234]) [A-Z]|SlowDown|error sending request|timed out|body error|Resources exhausted/, 'Unavailable'],
   [/Not found: |Object at location .* not found/, 'DamagedTable'],
-  [/Invalid (user )?input|Schema error|LanceError\(Schema\)|Cast error|Error during planning/, 'InvalidInput'],
+  [
+    /Invalid (user )?input|Schema error|LanceError\(Schema\)|Cast error|Divide by zero|Arithmetic overflow|Error during planning/,
+    'InvalidInput',
+  ],
 ];
 
 /** Classifies an error of a LanceDB call on `store`. It may come from vended credentials that ran out meanwhile. */
