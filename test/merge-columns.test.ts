@@ -198,6 +198,23 @@ it('finishes beside a steady appender, with a value for every row of its version
   await expectColumn(uri, 'double', ({ id }) => id * 2);
 });
 
+it('recomputes an indexed column of a clone, with our cleanup before each step', async () => {
+  const { uri: original, native } = await sample();
+  await native.delete('id < 5');
+  await env.lance.createIndex({ table: { uri: original }, column: 'day', type: 'bitmap', segmentRows: 50 });
+  const table = { uri: env.newUri() };
+  await env.lance.clone({ table: { uri: original }, target: table });
+  env.beforeActivity = ({ workflowType, activityType }) =>
+    workflowType === 'lanceMergeColumns' &&
+    activityType === 'lance.commit' &&
+    env.lance.cleanup({ table, olderThan: 0, keepVersions: 1 });
+  await env.lance.mergeColumns({ table, columns: { day: '77' }, ifExists: 'recompute', filter: 'day = 3' });
+  await expectColumn(table.uri, 'day', ({ id }) => (id % 5 === 3 ? 77 : id % 5));
+  await expectRightAnswers(table.uri, 'bitmap');
+  await expectFullCoverage(table.uri);
+  expect(await rowsOf(original)).toEqual(rows(5, 195));
+});
+
 it('adds a column to a table without rows, and one of only nulls', async () => {
   const { uri, native, merge } = await sample({ fragments: 0 });
   await merge(DOUBLE);

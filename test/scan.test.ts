@@ -1,11 +1,12 @@
 import { randomUUID } from 'node:crypto';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import * as lancedb from '@lancedb/lancedb';
 import { Field, Int32, Schema } from 'apache-arrow';
 import { readShard } from 'temporal-lance';
 import { describe, expect, it } from 'vitest';
 import { failureOf, useLance } from './support/harness.js';
-import { expectNoStrays, latestOf, makeTable, rows, rowsOf, versionsOf } from './support/tables.js';
+import { expectNoStrays, filesOf, latestOf, makeTable, rows, rowsOf, versionsOf } from './support/tables.js';
 
 let [running, mostRunning] = [0, 0];
 async function read(shard, options) {
@@ -88,6 +89,19 @@ it('gives blobs as bytes, wherever they are stored', async () => {
   await native.add([10, 100_000, 5_000_000].map((size, id) => ({ id, image: Buffer.alloc(size, id) })));
   const { results } = await scan({ filter: 'id >= 0', rowsPerShard: 2 });
   expect(results.flat().map(({ image }) => image)).toEqual(['10 × 0', '100000 × 1', '5000000 × 2']);
+});
+
+it('keeps its files through our cleanup, which takes them once the job has ended', async () => {
+  const { uri, native, scan } = await sample();
+  await native.delete('id < 5');
+  const cleanup = () => env.lance.cleanup({ table: { uri }, olderThan: 0, keepVersions: 1 });
+  env.before('read', async () => {
+    await native.add(rows(900, 5), { mode: 'overwrite' });
+    await cleanup();
+  });
+  expect((await scan({ rowsPerShard: 100 })).results.flat()).toEqual(rows(5, 195));
+  await cleanup();
+  expect(filesOf(join(uri, 'data'))).toHaveLength(1);
 });
 
 it('fails and says so when another tool removes its files', async () => {
