@@ -105,6 +105,7 @@ export async function commit<Receipt>(request: CommitRequest<Receipt>): Promise<
       if (landed instanceof LanceError) throw landed;
       if (landed) return await end({ kind: 'committed', version, receipt, conflicts });
       await backOff(++conflicts, started, store.uri);
+      if (conflicts > 3) await imports.checkAhead();
     }
   } catch (error) {
     if (note && !mayHaveLanded) await store.delete([notePath(folder, note)]).catch(() => undefined);

@@ -8,6 +8,8 @@ import { dataPath, importedName, newSegmentUuid, segmentFolder, sidecarFolder } 
 import { stagedFragment, stagedSegment, type Staged } from '../staged.js';
 
 const PARALLEL_FILES = 32;
+/** A check ahead of a try counts for about as long as the try's own would have until its put. */
+const CHECK_LASTS_MS = 250;
 
 type Origin = { from: string } | { bytes: Uint8Array };
 
@@ -22,6 +24,7 @@ export class Imports {
   readonly #renamed = new Map<string, unknown>();
   readonly #written = new Set<string>();
   #wanted = new Map<string, Origin>();
+  #checkedUntil = 0;
 
   constructor(readonly store: Store) {}
 
@@ -74,6 +77,14 @@ export class Imports {
     return [...new Set([...this.#written, ...this.#wanted.keys()])];
   }
 
+  /** Checks the files of earlier tries now, so that the next `flush` need not, while other writers can get in first. */
+  async checkAhead(): Promise<void> {
+    await pLimit(PARALLEL_FILES).map([...this.#written], async (path) => {
+      if (!(await this.store.head(path))) this.#written.delete(path);
+    });
+    this.#checkedUntil = performance.now() + CHECK_LASTS_MS;
+  }
+
   /** Brings in what this try wants. Files of earlier tries are checked: a cleanup of unverified files takes them. */
   async flush(): Promise<void> {
     const limit = pLimit(PARALLEL_FILES);
@@ -93,7 +104,7 @@ export class Imports {
   }
 
   async #bring(path: string, origin: Origin): Promise<void> {
-    if (this.#written.has(path) && (await this.store.head(path))) return;
+    if (this.#written.has(path) && (performance.now() < this.#checkedUntil || (await this.store.head(path)))) return;
     this.#written.add(path);
     if ('bytes' in origin) await this.store.put(path, origin.bytes);
     else if (!(await this.store.copy(origin.from, path))) {
