@@ -117,6 +117,17 @@ it('ends beside an appender that is faster than the function, and counts the row
   await expectFilled(uri, (id) => id < 40);
 });
 
+it('does not leave out rows that an update moved', async () => {
+  const { uri, native, merge } = await sample({ fragments: 1, size: 10 });
+  answer = async (ids) => {
+    if (calls.length < 4) await native.add(rows(10 * calls.length, 10));
+    if (calls.length === 4) await native.update({ where: 'id = 3', values: { day: 9 } });
+    return negated(ids);
+  };
+  expect(await merge(REMOTE)).toMatchObject({ rowsSkipped: 0 });
+  await expectFilled(uri);
+});
+
 it('starts no more calls than the rate limit allows, over all tasks', async () => {
   const { merge } = await sample({ fragments: 2, size: 80 });
   const started = Date.now();

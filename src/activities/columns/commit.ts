@@ -28,11 +28,15 @@ const KEEP_ROWS_IN_PLACE: unknown[] = ['append', 'delete', 'createIndex', 'reser
 export async function commitColumns(job: MergeJob, ready: State): Promise<State> {
   const deadline = Date.now() + CATCH_UP.milliseconds;
   let [state, checked] = [ready, undefined as Snapshot | undefined];
-  let appendsThrough = state.takenUp.version;
+  /** The last version in which the fragments without work were known to hold only appended rows. */
+  let leftIn: Snapshot | undefined;
   const mayLeave = async (latest: Snapshot, left: Fragment[]): Promise<boolean> => {
-    if (state.takenUp.times < MOST_CHASES || left[0]!.id < state.takenUp.nextFragmentId) return false;
-    if (!(await rowsStayed(job, Math.max(appendsThrough, state.takenUp.version), latest.version))) return false;
-    appendsThrough = latest.version;
+    const { times, version, nextFragmentId } = state.takenUp;
+    if (times < MOST_CHASES || left[0]!.id < nextFragmentId) return false;
+    // Reading the versions in between takes time in which the appender gets in first again.
+    const onlyGrew = leftIn?.fragments.every((fragment) => latest.fragmentsById.get(fragment.id) === fragment);
+    if (!onlyGrew && !(await rowsStayed(job, Math.max(leftIn?.version ?? 0, version), latest.version))) return false;
+    leftIn = latest;
     return true;
   };
 
