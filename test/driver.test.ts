@@ -92,6 +92,12 @@ describe('with one worker', () => {
     expectNoStrays(uri);
   });
 
+  it.each(['lance.task', 'lance.commit'])('is lost if a drop has taken all but its staging before %s', async (step) => {
+    const { uri, input } = await compaction(env, 3);
+    env.before(step, () => ['data', '_versions'].forEach((folder) => rmSync(`${uri}/${folder}`, { recursive: true })));
+    expect((await failureOf(env.lance.compact(input))).type).toBe('JobLost');
+  });
+
   it('fails when its table is dropped and made again', async () => {
     const { uri, input } = await compaction(env, 3);
     env.before('lance.commit', () => (rmSync(uri, { recursive: true }), makeTable(uri, { fragments: 6, size: 5 })));

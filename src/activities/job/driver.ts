@@ -13,7 +13,7 @@ import { readLatest, requireLatest } from '../../lance/versions.js';
 import { publishJson, readJson } from '../../storage/json.js';
 import { countTask } from '../metrics.js';
 import { jobLost, Repeated, type Job } from './job.js';
-import { withoutZombieTraces, type Jobs } from './jobs.js';
+import { blameDrop, withoutZombieTraces, type Jobs } from './jobs.js';
 import { hasEnded, isCurrentAttempt } from './liveness.js';
 import { sum, type Task } from './operation.js';
 import { uniqueName, type RoundRecord, type TaskRecord } from './staging.js';
@@ -41,6 +41,8 @@ export class Driver {
     const { job, latest } = await this.jobs.start(request, { namespace, id, runId });
     try {
       return await this.#begin(job, latest);
+    } catch (error) {
+      throw await blameDrop(job, error);
     } finally {
       // An attempt that was frozen until after the job ended may have recorded it again.
       if (job.recorded) await this.#removeIfEnded(job).catch(() => undefined);

@@ -14,7 +14,7 @@ import type { Table } from '../../lance/table.js';
 import { readLatest, tableNotFound } from '../../lance/versions.js';
 import { publishJson, readJson } from '../../storage/json.js';
 import { removeEmptyFolders, removeEmptyTable } from '../../storage/local-folders.js';
-import { collect } from '../../storage/store.js';
+import { collect, isEmpty } from '../../storage/store.js';
 import { Job, jobLost } from './job.js';
 import type { AnyOperation } from './operation.js';
 import { Staging, uniqueName, type JobRecord, type RoundRecord } from './staging.js';
@@ -86,7 +86,9 @@ export class Jobs {
     await store.delete([staging.job]);
     await store.deleteFolder(staging.folder);
     await removeEmptyFolders(store, [STAGING]);
-    await this.resolver.undeclare(ref, job.id);
+    // Only a table without a version can be this job's declaration.
+    if (creates && 'catalog' in ref && (await isEmpty(store.names('_versions'))))
+      await this.resolver.undeclare(ref, job.id);
     // A create that failed leaves empty folders, and so does a job whose table was dropped under it.
     if (creates || 'catalog' in ref) await removeEmptyTable(store);
     for (const key of [...this.#cache.keys()]) if (key.includes(staging.folder)) this.#cache.delete(key);
@@ -155,9 +157,21 @@ export async function withoutZombieTraces<T>(job: Job, work: () => Promise<T>): 
   const { store } = job.table;
   try {
     return await work();
+  } catch (error) {
+    throw await blameDrop(job, error);
   } finally {
     const ended = !(await store.head(job.staging.job).catch(() => true));
     if (ended) await store.deleteFolder(job.staging.folder).catch(() => undefined);
     if (ended) await removeEmptyFolders(store, [STAGING]);
   }
+}
+
+/** A table that is dropped under a job shows first as a missing file or version. Any other error is returned as it is. */
+export async function blameDrop({ ref, table, staging, record, recorded }: Job, error: unknown): Promise<unknown> {
+  if (!(error instanceof LanceError && ['DamagedTable', 'TableNotFound', 'Internal'].includes(error.type)))
+    return error;
+  const isGone = async (): Promise<boolean> =>
+    (recorded && !(await table.store.head(staging.job))) ||
+    (record.versionBefore > 0 && (await isEmpty(table.store.names('_versions'))));
+  return (await isGone().catch(() => false)) ? jobLost(ref, table.store.local) : error;
 }
