@@ -81,6 +81,25 @@ test.each([
   });
 });
 
+test('a cron expression passes a dry run exactly if the server takes it', async () => {
+  const crons = `@daily|@often|*/15 0-6,22 * * mon-FRI|0 3 1 jan-Mar/2 7|0 3 * * su 2099|30 0 3 * * * *|5/10 * * * *
+    |60 3 * * *|0 24 * * *|0 3 0 * *|0 3 * 13 *|0 3 * ju *|0 3 * * 8|0 3 * * fri-mon|0 3 ? * *|0 3 L * *|*/0 * * * *
+    |0 3 * * * 1999|0 0 3 * * *|0 3 1,,2 * *`.split(/\s*\|/);
+  const action = { type: 'startWorkflow', workflowType: 'report', taskQueue: 'crons' } as const;
+  const passes = (call: Promise<unknown>) => call.then(Boolean, () => false);
+  for (const [at, cron] of crons.entries()) {
+    const options = { scheduleId: `cron-${at}`, spec: { cronExpressions: [cron] }, action, state: { paused: true } };
+    const dryRun = schedulesOf('crons').apply({ only: { cron, tables } }, { dryRun: true });
+    expect(await passes(dryRun), cron).toBe(await passes(client.schedule.create(options)));
+  }
+});
+
+test('a wrong cron expression stops the schedules before it too', async () => {
+  const schedules = schedulesOf('partly');
+  await expect(schedules.apply({ good: leapDay, bad: { cron: '0 24 * * *', tables } })).rejects.toThrow('hour is "24"');
+  await expect(schedules.pause('good')).rejects.toThrow('has no schedule');
+});
+
 test('the command applies a config with paths that start at the file, lists it and starts a run', async () => {
   const [folder, elsewhere] = [scratchFolder(), scratchFolder()];
   const config = { address, taskQueue: 'cli', schedules: { leap: { ...leapDay, tables: [{ uri: './a.lance' }] } } };

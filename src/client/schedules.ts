@@ -134,7 +134,7 @@ export class LanceSchedules {
         else await this.handle(name).update(({ state }) => ({ ...options, state }));
       });
     } catch (error) {
-      // The SDK turns the server's refusal of a cron expression into a TypeError.
+      // The SDK turns the server's refusal of a schedule's times into a TypeError.
       if (!(error instanceof TypeError)) throw error;
       throw new LanceError(
         'InvalidInput',

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { cronProblem } from './cron.js';
 import { maintainTargets } from './maintain.js';
 import { duration } from './values.js';
 
@@ -7,7 +8,7 @@ const schedule = z
     /** When to run, such as `0 3 * * *`. Excludes `every`. */
     cron: z
       .string()
-      .regex(/^\s*(@[a-z]+|[^\s#=@]+(\s+[^\s#]+){4,6})\s*$/, 'expected five fields, as in "0 3 * * *"')
+      .refine((cron) => !cronProblem(cron), { error: ({ input }) => cronProblem(input as string) })
       .optional(),
     /** The time between runs, such as `15m`. Excludes `cron`. */
     every: duration.pipe(z.number().min(1000, 'must be at least "1s"')).optional(),
