@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { Console } from 'node:console';
 import { Command, CommanderError } from 'commander';
+import { DEFAULT_TASK_QUEUE } from '../contract/names.js';
 import { VERSION } from '../version.js';
 import { OPERATION_COMMANDS } from './commands/index.js';
 import { addJobCommands } from './jobs.js';
@@ -25,7 +26,7 @@ const program = new Command('temporal-lance')
   .option('--address <host:port>', 'the Temporal server (or TEMPORAL_ADDRESS)')
   .option('--namespace <name>', 'the Temporal namespace (or TEMPORAL_NAMESPACE)')
   .option('--profile <name>', 'a connection profile of temporal.toml (or TEMPORAL_PROFILE)')
-  .option('--task-queue <name>', 'the task queue (default: lance)')
+  .option('--task-queue <name>', `the task queue (default: ${DEFAULT_TASK_QUEUE})`)
   .option('--config <file>', 'the config file (default: temporal.config.ts in this folder)')
   .option('--json', 'print the result or the error as one JSON value')
   .configureHelp({ showGlobalOptions: true })

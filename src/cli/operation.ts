@@ -1,7 +1,7 @@
 // Turns the declaration of an operation's command into a command.
 import { Argument, Option, type Command } from 'commander';
 import { messageOf } from '../contract/failures.js';
-import { commandName } from '../contract/names.js';
+import { commandName, type OperationName } from '../contract/names.js';
 import { INPUTS } from '../contract/operations.js';
 import { UsageError } from './output.js';
 import type { OperationCommand, Parameter } from './parameters.js';
@@ -19,7 +19,9 @@ interface Declared extends Parameter {
 
 export function addOperationCommand(program: Command, definition: OperationCommand): void {
   const command = program.command(commandName(definition.operation)).description(definition.help);
-  const declared = definition.parameters.map((parameter) => declare(command, parameter));
+  const declared = definition.parameters.map((parameter) =>
+    declare(command, withDefault(parameter, definition.operation)),
+  );
   command
     .option('--catalog <name>', "look tables up in this catalog of the worker's config")
     .option('--detach', 'start the job on the named server, print its id and return')
@@ -34,6 +36,17 @@ export function addOperationCommand(program: Command, definition: OperationComma
       }
       return runOperation(definition, input, flags);
     });
+}
+
+/** Adds the schema's default to the help. An option of a policy's step has that of the step's operation. */
+function withDefault(parameter: Parameter, operation: OperationName): Parameter {
+  if (!/^--.*</.test(parameter.syntax)) return parameter;
+  const path = (parameter.key ?? new Option(parameter.syntax).attributeName()).split('.');
+  const [owner, key = ''] = path.length === 3 ? path.slice(1) : [operation, path[0]];
+  const fields: Record<string, { def: object }> = INPUTS[owner as OperationName].shape;
+  const { defaultValue } = (fields[key]?.def ?? {}) as { defaultValue?: unknown };
+  const shown = typeof defaultValue === 'string' || typeof defaultValue === 'number';
+  return shown ? { ...parameter, help: `${parameter.help} (default: ${defaultValue})` } : parameter;
 }
 
 function declare(command: Command, parameter: Parameter): Declared {

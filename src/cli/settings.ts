@@ -79,7 +79,8 @@ async function importConfig(file: string): Promise<LanceConfig> {
   });
   if (!module.default) throw new UsageError(`${file} must have \`export default defineConfig({ ... })\`.`);
   // A copy, so that an object that the file uses twice, or freezes, can be changed.
-  return JSON.parse(JSON.stringify(module.default)) as LanceConfig;
+  const { functions, ...data } = module.default;
+  return { ...(JSON.parse(JSON.stringify(data)) as LanceConfig), functions };
 }
 
 /** A compiled config can hold credentials, so it is cached where only its user can read it, or not at all. */

@@ -26,4 +26,13 @@ export type { JobProgress, OperationName } from './names.js';
 export type { ReadShardOptions, ScanInput, ScanResult, Shard } from './scan.js';
 export type { ScheduleConfig } from './schedules.js';
 export type { JobResult, PlanSummary, TableRef } from './values.js';
-export type { OverwriteWhereInput, OverwriteWhereResult, Source, WriteInput, WriteResult } from './write.js';
+export type {
+  OverwriteWhereInput,
+  OverwriteWhereResult,
+  RowsReceipt,
+  Source,
+  StagedWriteInput,
+  WriteInput,
+  WriteResult,
+  WriteTarget,
+} from './write.js';

@@ -8,7 +8,7 @@ import { JOB_FLAGS, number, table, TABLE, type OperationCommand, type Parameter 
 import { absolute } from '../settings.js';
 
 const RETENTION: Parameter[] = [
-  { syntax: '--older-than <duration>', key: 'olderThan', help: 'remove versions older than this (default: 7d)' },
+  { syntax: '--older-than <duration>', key: 'olderThan', help: 'remove versions older than this' },
   { syntax: '--keep <n>', key: 'keepVersions', help: 'keep this many newest versions, however old', parse: number },
 ];
 
