@@ -9,7 +9,7 @@ import { ROOT, TOOLS } from '../scripts/tools.js';
 
 const DAYS = 30;
 export const REPLACED_DAY = 3;
-export const DIMENSIONS = 128;
+const DIMENSIONS = 128;
 
 /** Each has `id` and `day`. `slice(from, count)` gives the same rows every time, also past the end. */
 export const TABLES = {

@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { rmSync } from 'node:fs';
+import { readdirSync, rmSync } from 'node:fs';
 import { cancelled, heartbeat } from '@temporalio/activity';
 import { CancelledFailure } from '@temporalio/client';
 import { describe, expect, it } from 'vitest';
@@ -17,7 +17,7 @@ describe('with one worker', () => {
   const env = useLance();
 
   it.each([
-    ['lanceCompact', undefined, /expected object/],
+    ['lanceCompact', undefined, /is missing/],
     ['lanceCompact', { table: { uri: '/t', catalog: 'c', id: ['t'] } }, /table: expected either/],
     ['lanceCompact', { table: { uri: '/t' }, targetRow: 5 }, /targetRow/],
     ['lanceCompact', { table: { uri: '/t' }, heartbeatTimeout: 'soon' }, /heartbeatTimeout/],
@@ -96,6 +96,16 @@ describe('with one worker', () => {
     const { uri, input } = await compaction(env, 3);
     env.before(step, () => ['data', '_versions'].forEach((folder) => rmSync(`${uri}/${folder}`, { recursive: true })));
     expect((await failureOf(env.lance.compact(input))).type).toBe('JobLost');
+  });
+
+  it('tells a database and a bare name from the table that was meant', async () => {
+    const database = `${env.folder}/database`;
+    await makeTable(`${database}/events.lance`, { fragments: 1, size: 5 });
+    await expect(env.lance.compact({ table: { uri: `${database}/events` } })).rejects.toThrow(/mean .*events.lance/);
+    await expect(env.lance.inspect({ table: { uri: database } })).rejects.toThrow('holds tables: events.lance');
+    const write = env.lance.write({ table: { uri: database }, mode: 'overwrite', sources: [{ rows: [{ id: 1 }] }] });
+    await expect(write).rejects.toThrow('cannot be made');
+    expect(readdirSync(database)).toEqual(['events.lance']);
   });
 
   it('fails when its table is dropped and made again', async () => {

@@ -53,7 +53,7 @@ export function engineFailure(error: unknown): unknown {
   return new LanceError(type ?? 'Internal', message, { cause: error });
 }
 
-export function isEngineError(error: unknown): boolean {
+function isEngineError(error: unknown): boolean {
   return error instanceof Error && 'code' in error && error.code === 'GenericFailure';
 }
 

@@ -6,7 +6,7 @@ import { LanceError } from '../contract/failures.js';
 import { collect, type Store } from '../storage/store.js';
 import { VERSIONS } from './format/paths.js';
 
-export const TAGS = '_refs/tags';
+const TAGS = '_refs/tags';
 export const BRANCHES = '_refs/branches';
 /** Each branch is a table in a folder below this one. */
 export const TREE = 'tree';

@@ -2,6 +2,7 @@ import { LRUCache } from 'lru-cache';
 import { LanceError } from '../contract/failures.js';
 import { decodeManifestFile } from './format/manifest-file.js';
 import { manifestPath, parseManifestName, VERSIONS, type Naming } from './format/paths.js';
+import { explainMissing } from './missing.js';
 import type { Snapshot } from './snapshot.js';
 import type { Table } from './table.js';
 
@@ -45,13 +46,8 @@ export async function readLatest(table: Table): Promise<StoredVersion | undefine
 
 export async function requireLatest(table: Table): Promise<StoredVersion> {
   const latest = await readLatest(table);
-  if (!latest) throw tableNotFound(table);
+  if (!latest) throw await explainMissing(table);
   return latest;
-}
-
-export function tableNotFound({ store }: Table): LanceError {
-  const hint = store.local ? ' A local path must be visible to every worker.' : '';
-  return new LanceError('TableNotFound', `There is no Lance table at ${store.uri}. Check the path or id.${hint}`);
 }
 
 /** `undefined` if that version was never made or has been cleaned up. */

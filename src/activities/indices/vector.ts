@@ -34,7 +34,7 @@ export function vectorSettings(segment: Segment): Settings {
   return { type: kindOf(segment)!.type as IndexType, options };
 }
 
-export function rowsPerPartition(type: IndexType): number {
+function rowsPerPartition(type: IndexType): number {
   return type.includes('hnsw') ? 2 ** 20 : type === 'ivf_pq' ? 8192 : 4096;
 }
 

@@ -8,10 +8,11 @@ import { readLedger } from '../../lance/commit/ledger.js';
 import { readNotes, settle } from '../../lance/commit/notes.js';
 import { decodeManifestFile, encodeManifestFile } from '../../lance/format/manifest-file.js';
 import { STAGING } from '../../lance/format/paths.js';
+import { explainMissing, refuseDatabaseFolder } from '../../lance/missing.js';
 import { NO_TABLE, type Snapshot } from '../../lance/snapshot.js';
 import { assertSupported } from '../../lance/support.js';
 import type { Table } from '../../lance/table.js';
-import { readLatest, tableNotFound } from '../../lance/versions.js';
+import { readLatest } from '../../lance/versions.js';
 import { publishJson, readJson } from '../../storage/json.js';
 import { removeEmptyFolders, removeEmptyTable } from '../../storage/local-folders.js';
 import { collect, isEmpty } from '../../storage/store.js';
@@ -46,7 +47,8 @@ export class Jobs {
       readJson<JobRecord>(table.store, new Staging(request.id).job),
     ]);
     if (stored) assertSupported(stored.snapshot, table.store.uri);
-    else if (!creates) throw tableNotFound(table);
+    else if (!creates) throw await explainMissing(table);
+    else if ('uri' in target) await refuseDatabaseFolder(table);
     const latest = stored?.snapshot ?? NO_TABLE;
     const ref = { id: request.id, table: target, uri: table.store.uri };
     const record: JobRecord = earlier ?? { format: 1, ...request, versionBefore: latest.version, workflow };

@@ -6,7 +6,7 @@ import { fieldsOf, i32, i64, intOf, list, struct, type Fields, type Value } from
 /** Field ids of the format's structs. */
 export const FILE = { version: 1, schema: 2, rows: 3, groups: 4, properties: 5 } as const;
 export const GROUP = { columns: 1, bytes: 2, rows: 3 } as const;
-export const CHUNK = { path: 1, offset: 2, column: 3 } as const;
+const CHUNK = { path: 1, offset: 2, column: 3 } as const;
 export const COLUMN = {
   type: 1,
   encodings: 2,

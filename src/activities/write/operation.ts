@@ -13,7 +13,7 @@ import { assertValidFilter, findMatches, fragmentsToVisit } from '../../lance/ma
 import type { Snapshot } from '../../lance/snapshot.js';
 import { checkExpression } from '../../lance/sql.js';
 import { stagedFragment } from '../../lance/staged.js';
-import { tableNotFound } from '../../lance/versions.js';
+import { tableNotFound } from '../../lance/missing.js';
 import type { Job } from '../job/job.js';
 import { sum, type FinishedRound, type Operation, type Task } from '../job/operation.js';
 import { fragmentTask, splitRuns } from '../job/runs.js';

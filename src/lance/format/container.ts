@@ -4,7 +4,7 @@ import { fromBinary, toBinary } from '@bufbuild/protobuf';
 import { LanceError } from '../../contract/failures.js';
 import { ColumnSchema, FileDescriptorSchema, type Column, type FileDescriptor } from './lance_pb.js';
 
-export const FOOTER_BYTES = 40;
+const FOOTER_BYTES = 40;
 const ALIGNMENT = 64;
 const PADDING = Buffer.alloc(ALIGNMENT);
 
