@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
+import { createRequire } from 'node:module';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { connect } from '@lancedb/lancedb';
@@ -43,7 +44,7 @@ test.each([
   [['compact', ''], '<table>'],
   [['compact', 't', '--target-rows', '1,5'], '--target-rows'],
   [['compact', 't', '--detach'], '--address'],
-  [['write', 't'], '--from'],
+  [['write', 't'], '--from: is missing'],
   [['overwrite-where', 't', '--where', 'a = 1', '--where', 'b = 2'], '--where is given twice'],
   [['create-index', 't', '--column', 'c', '--type', 'btree', '--option', 'm=4'], '--option.m'],
   [['compact', 't', '--config', 'absent.ts'], 'absent.ts does not exist'],
@@ -61,6 +62,28 @@ test('Ctrl-C cancels the job and leaves no server', async () => {
   const { status, json } = await ended;
   expect([status, json().error.type]).toEqual([1, 'Cancelled']);
   expect(processes().map(({ pid }) => pid)).not.toContain(server);
+});
+
+test('a failure that is being retried is shown', async () => {
+  const { printed } = await jobOnBusyCatalog();
+  expect(await printed('stderr', /Retrying.*\n/)).toMatch(/Retrying, attempt 2: .*"busy".*503/);
+});
+
+test("a config file's column function reaches the worker", async () => {
+  const folder = scratchFolder();
+  await fragmentedTable(folder);
+  const config = `
+    import { Float64 } from ${JSON.stringify(createRequire(import.meta.url).resolve('apache-arrow'))};
+    const run = (batch) => ({ half: [...batch.getChild('id')].map((id) => id / 2) });
+    export default { functions: { halve: { inputs: ['id'], outputs: { half: new Float64() }, run } } };`;
+  writeFileSync(join(folder, 'temporal.config.ts'), config);
+  const { json } = await runCommand(['merge-columns', 'events.lance', '--function', 'halve', '--json'], folder);
+  expect(json()).toMatchObject({ columns: ['half'], rowsWritten: 4 });
+});
+
+test("help gives the schemas' defaults", async () => {
+  const { stdout } = await runCommand(['maintain', '--help'], scratchFolder());
+  expect(stdout).toMatch(/--older-than[^(]*\(default:\s+7d\)/);
 });
 
 test('a killed command leaves no server', async () => {

@@ -46,7 +46,7 @@ async function fail(error: unknown): Promise<number> {
   if (error instanceof CommanderError) {
     if (error.exitCode === 0) return 0;
     const problem = error.code === 'commander.help' ? 'a command is missing' : error.message.replace(/^error: /, '');
-    return fail(new UsageError(`${problem} (see --help)`));
+    return fail(new UsageError(problem.includes('Did you mean') ? problem : `${problem} (see --help)`));
   }
   await printFailure(error, { json: process.argv.includes('--json') });
   return error instanceof UsageError ? 2 : 1;

@@ -5,7 +5,6 @@ import type { JobProgress } from '../contract/names.js';
 import { count, formatBytes, formatDuration, note } from './output.js';
 
 const BAR_WIDTH = 20;
-const SILENCE_MS = 5000;
 
 /** Waits for the job's result. Meanwhile stderr shows a bar on a terminal, and plain lines elsewhere. */
 export async function resultWithProgress<Result>(job: LanceJob<Result>): Promise<Result> {
@@ -37,14 +36,19 @@ export function describeProgress(progress: JobProgress): string {
 async function watch(job: LanceJob, signal: AbortSignal): Promise<void> {
   const terminal = process.stderr.isTTY;
   const began = performance.now();
-  let shown = '';
+  let [shown, lastFailure] = ['', ''];
   for (;;) {
     // A log gets fewer lines the longer the job runs.
     await sleep(terminal ? 250 : Math.min(500 + (performance.now() - began) / 4, 30_000), undefined, { signal });
-    const progress = await job.handle.client
-      .withDeadline(Date.now() + SILENCE_MS, () => job.progress())
-      .catch(() => undefined);
+    const status = await job.status().catch(() => undefined);
     signal.throwIfAborted();
+    if (status && status.state !== 'running') return;
+    const { progress, retrying = [] } = status ?? {};
+    // A wrong endpoint is retried for minutes, and must not look like work.
+    const [retry] = retrying;
+    const failure = retry?.replace(/^attempt \d+: /, '');
+    if (failure && failure !== lastFailure) note(`Retrying, ${retry}`);
+    lastFailure = failure ?? lastFailure;
     const line = progress ? describeProgress(progress) : 'waiting for a worker to answer';
     if (terminal) draw(progress, line);
     else if (line !== shown) note(line);

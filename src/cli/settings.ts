@@ -62,7 +62,9 @@ export function checkUsage<Schema extends z.ZodType>(schema: Schema, value: unkn
 
 /** A URI as it is, and a path made absolute, since workers have other working folders. Empty text names nothing. */
 export function absolute(location: string, base = '.'): string {
-  return location === '' || /^[a-z][a-z\d+]+:\//i.test(location) ? location : resolve(base, location);
+  if (location === '' || /^[a-z][a-z\d+]+:\//i.test(location)) return location;
+  // No shell has expanded the `~` of a quoted glob or a config file.
+  return resolve(base, location.replace(/^~(?=\/|$)/, homedir));
 }
 
 async function importConfig(file: string): Promise<LanceConfig> {

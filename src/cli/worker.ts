@@ -6,12 +6,15 @@ import {
   NativeConnection,
   Runtime,
   Worker,
+  type LogEntry,
   type LogLevel,
   type WorkerOptions,
 } from '@temporalio/worker';
+import { LanceError, messageOf } from '../contract/failures.js';
 import { LancePlugin } from '../plugin.js';
 import { addressOf, unreachable } from './connect.js';
 import { tasksForMachine } from './machine.js';
+import { note } from './output.js';
 import type { Settings } from './settings.js';
 
 export interface WorkerFlags {
@@ -26,7 +29,7 @@ export async function createWorker(settings: Settings, flags: WorkerFlags = {}):
   const { metrics, logLevel = 'WARN' } = flags;
   const tasks = tasksAtOnce(settings, flags);
   Runtime.install({
-    logger: new DefaultLogger(logLevel),
+    logger: new DefaultLogger(logLevel, logLevel === 'DEBUG' ? undefined : logBriefly),
     shutdownSignals: [],
     telemetryOptions: {
       // Forwarded, because the core itself writes to stdout.
@@ -52,11 +55,23 @@ export async function createWorker(settings: Settings, flags: WorkerFlags = {}):
     // How long a job waits for this worker, should it die, before another takes over its workflow.
     stickyQueueScheduleToStartTimeout: '2s',
     shutdownGraceTime: '10s',
+  }).catch((error: unknown) => {
+    if (!/^Namespace .*code: NotFound/.test(messageOf(error))) throw error;
+    throw new LanceError('InvalidInput', `The Temporal server has no namespace "${settings.namespace}".`);
   });
 }
 
 export function tasksAtOnce(settings: Settings, flags: WorkerFlags): number {
   return flags.tasks ?? settings.config.maxConcurrentTasks ?? tasksForMachine();
+}
+
+/** The SDK's own format takes some thirty lines for each failed attempt. */
+function logBriefly({ level, message, meta }: LogEntry): void {
+  const { workflowId, activityType, attempt, error } = (meta ?? {}) as Record<string, string | undefined>;
+  const where = [workflowId, activityType, attempt && `attempt ${attempt}`].filter(Boolean).join(', ');
+  note(
+    `${new Date().toISOString()} [${level}] ${message}${where && ` (${where})`}${error ? `: ${messageOf(error)}` : ''}`,
+  );
 }
 
 /** The bundle that the build made, if it fits the installed SDK. Without it, the plugin has the worker bundle anew. */

@@ -49,7 +49,9 @@ export function workflowIdOf(operation: OperationName, input: Subject): string {
       ?.split(/[/\\:]/)
       .findLast(Boolean) ?? '';
   const table = lastName.replace(/\.lance$/, '').replace(/[^\w.]+/g, '-');
-  return ['lance', commandName(operation), table.slice(-48), randomBytes(6).toString('hex')].join('-');
+  return ['lance', commandName(operation), table.slice(-48), randomBytes(6).toString('hex')]
+    .join('-')
+    .replace(/-{2,}/g, '-');
 }
 
 function summaryOf(operation: OperationName, input: Subject): string {

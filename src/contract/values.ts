@@ -4,7 +4,9 @@ import { DEFAULT_HEARTBEAT_TIMEOUT } from './names.js';
 
 /** Checks `value`, fills in defaults, and otherwise throws `InvalidInput` naming each wrong key. */
 export function parseInput<Schema extends z.ZodType>(schema: Schema, value: unknown, what: string): z.output<Schema> {
-  const parsed = schema.safeParse(value);
+  const parsed = schema.safeParse(value, {
+    error: ({ code, input }) => (code === 'invalid_type' && input === undefined ? 'is missing' : undefined),
+  });
   if (parsed.success) return parsed.data;
   const problems = parsed.error.issues
     .slice(0, 10)
