@@ -18,7 +18,17 @@ if (status !== 0) {
   process.exit(1);
 }
 fs.chmodSync(dist('cli/main.js'), 0o755);
+removeOrphans();
 if (bundleIsStale()) await bundle();
+
+/** The compiler leaves the output of a deleted source, which would be packed. */
+function removeOrphans() {
+  for (const file of fs.readdirSync(dist(''), { recursive: true })) {
+    const source = join(ROOT, 'src', file.replace(/\.(js|d\.ts)$/, '.ts'));
+    const kept = /^(\.tsbuildinfo|workflow-bundle\.js)/.test(file) || fs.existsSync(source);
+    if (!kept) fs.rmSync(dist(file), { recursive: true, force: true });
+  }
+}
 
 function bundleIsStale() {
   const inputs = ['workflows', 'contract'].flatMap((folder) =>
