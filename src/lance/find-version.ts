@@ -1,12 +1,10 @@
 // Resolves a version number, a tag or a time to one stored version.
-import * as z from 'zod';
 import { LanceError } from '../contract/failures.js';
 import { collect } from '../storage/store.js';
+import { readTags } from './refs.js';
 import type { Snapshot } from './snapshot.js';
 import type { Table } from './table.js';
 import { latestName, readVersion, versionNames } from './versions.js';
-
-const tagFile = z.object({ version: z.int(), branch: z.string().nullish() });
 
 /** The version that at most one of these names, or else `latest`. `asOf` is in milliseconds since 1970. */
 export async function findVersion(
@@ -25,22 +23,22 @@ export async function findVersion(
 }
 
 async function taggedVersion({ store }: Table, tag: string): Promise<number> {
-  const bytes = /^[\p{L}\p{N}._-]+$/u.test(tag) ? await store.get(`_refs/tags/${tag}.json`) : undefined;
-  if (!bytes) throw new LanceError('InvalidInput', `${store.uri} has no tag "${tag}".`);
-  const { version, branch } = tagFile.parse(JSON.parse(new TextDecoder().decode(bytes)));
+  const found = (await readTags(store)).find(({ name }) => name === tag);
+  if (!found) throw new LanceError('InvalidInput', `${store.uri} has no tag "${tag}".`);
+  const { version, branch } = found;
   if (!branch) return version;
   throw new LanceError('InvalidInput', `The tag "${tag}" is on the branch "${branch}". Use a tag of the main branch.`);
 }
 
 async function versionAsOf(table: Table, latest: Snapshot, time: number): Promise<Snapshot> {
-  if (madeAt(latest) <= time) return latest;
+  if (latest.madeMs <= time) return latest;
   const names = (await collect(versionNames(table))).filter(({ version }) => version <= latest.version);
   names.sort((left, right) => left.version - right.version);
   let [low, high, found] = [0, names.length - 1, undefined as Snapshot | undefined];
   while (low < high) {
     const middle = (low + high) >> 1;
     const snapshot = (await readVersion(table, names[middle]!))?.snapshot;
-    if (snapshot && madeAt(snapshot) > time) high = middle;
+    if (snapshot && snapshot.madeMs > time) high = middle;
     else [low, found] = [middle + 1, snapshot];
   }
   // Across a gap, the version that was current then may be one that is gone.
@@ -49,8 +47,4 @@ async function versionAsOf(table: Table, latest: Snapshot, time: number): Promis
     'InvalidInput',
     `${table.store.uri} has no version as of ${new Date(time).toISOString()}: it did not exist yet, or its versions of that time have been cleaned up.`,
   );
-}
-
-function madeAt({ manifest: { timestamp } }: Snapshot): number {
-  return Number(timestamp?.seconds ?? 0) * 1000 + Math.floor((timestamp?.nanos ?? 0) / 1e6);
 }

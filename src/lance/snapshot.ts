@@ -41,6 +41,12 @@ export class Snapshot {
     return Math.max(this.manifest.maxFragmentId ?? -1, this.fragments.at(-1)?.id ?? -1) + 1;
   }
 
+  /** When the version was committed, by its writer's clock. */
+  get madeMs(): number {
+    const { timestamp } = this.manifest;
+    return Number(timestamp?.seconds ?? 0) * 1000 + Math.floor((timestamp?.nanos ?? 0) / 1e6);
+  }
+
   get stableRowIds(): boolean {
     return this.hasFlag(FLAGS.stableRowIds);
   }

@@ -88,12 +88,11 @@ export async function readVersions(table: Table, versions: readonly number[], re
   const tagged = new Set(retention.tagged);
   const paths = versions.map((version) => manifestPath(version, naming));
   await forEachManifest(table, paths, (snapshot, { path, size }) => {
-    const { version, manifest } = snapshot;
+    const { version, madeMs } = snapshot;
     if (path !== manifestPath(version, naming)) {
       throw new LanceError('DamagedTable', `${table.store.uri}/${path} says that it is version ${version}.`);
     }
-    const { timestamp } = manifest;
-    const madeMs = timestamp ? Number(timestamp.seconds) * 1000 + Math.floor(timestamp.nanos / 1e6) : 0;
+
     const isOld = version < keepFrom && madeMs <= cutoffMs;
     if (isOld && !tagged.has(version)) reading.newestOldMs = Math.max(reading.newestOldMs, madeMs);
     else reading.oldestKeptMs = Math.min(reading.oldestKeptMs, madeMs);

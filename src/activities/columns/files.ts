@@ -11,7 +11,7 @@ import type { Snapshot } from '../../lance/snapshot.js';
 import { stageFragments, type Staged } from '../../lance/staged.js';
 import { writeView, type View, type ViewSpec } from '../../lance/view.js';
 import type { TaskContext } from '../job/operation.js';
-import { joinIds, readRows } from '../scan/rows.js';
+import { joinIds, readRows } from '../sources/view-rows.js';
 import { valuesOf, type ColumnChunk, type RowChunk } from '../sources/columns.js';
 import { toFragments } from '../sources/fragments.js';
 import { arrowSchemaOf } from '../sources/index.js';

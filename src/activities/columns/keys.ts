@@ -4,7 +4,7 @@ import { LanceError } from '../../contract/failures.js';
 import { KB } from '../../contract/values.js';
 import type { ByteRange, Store } from '../../storage/store.js';
 import { sum } from '../job/operation.js';
-import type { RowsChunk } from '../scan/rows.js';
+import type { RowsChunk } from '../sources/view-rows.js';
 import { isValid, offsetAt } from '../sources/columns.js';
 import { aligned } from '../sources/decode.js';
 

@@ -7,7 +7,7 @@ import type { Snapshot } from '../../lance/snapshot.js';
 import { checkExpression, enclose } from '../../lance/sql.js';
 import { stageFragments } from '../../lance/staged.js';
 import { readView, writeView } from '../../lance/view.js';
-import { readRows } from '../scan/rows.js';
+import { readRows } from '../sources/view-rows.js';
 import { addressed, addressesOf, misaligned, rowsOf, selectRows, type Context, type Patch } from './files.js';
 import type { MergeJob, Written } from './state.js';
 import { decodeFields, fieldsOf, mentionedIn, resolveTarget, type Target } from './target.js';

@@ -11,7 +11,8 @@ import type { Jobs } from '../job/jobs.js';
 import { currentJobs } from '../lending.js';
 import { runQuery } from '../sources/decode.js';
 import { checkReadOptions, type ScanSpec, type ShardTask } from './operation.js';
-import { columnsIn, joinIds, readRows, toArrow } from './rows.js';
+import { columnsIn, toArrow } from './rows.js';
+import { joinIds, readRows } from '../sources/view-rows.js';
 
 /**
  * Streams the rows of a shard from `scanShards`. Call it in an activity. Blob columns come as bytes.

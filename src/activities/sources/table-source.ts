@@ -6,21 +6,20 @@ import { LanceError, listSome } from '../../contract/failures.js';
 import { MB, type TableRef } from '../../contract/values.js';
 import type { Source } from '../../contract/write.js';
 import { fileBytes, liveRows } from '../../lance/format/fragment.js';
-import type { Snapshot } from '../../lance/snapshot.js';
+
 import { checkExpression, enclose } from '../../lance/sql.js';
 import { assertSupported } from '../../lance/support.js';
 import { readVersion, requireLatest, type StoredVersion, type VersionName } from '../../lance/versions.js';
 import { readView } from '../../lance/view.js';
 import { openTable } from '../job/jobs.js';
-import { blobPaths, withBlobs } from './blobs.js';
-import { sizeOf, type ColumnChunk } from './columns.js';
+import { sum } from '../job/operation.js';
+import { blobPaths } from './blobs.js';
+import type { ColumnChunk } from './columns.js';
 import { runQuery, schemaOf } from './decode.js';
 import type { Piece, Planned } from './splits.js';
 import { invalid } from './types.js';
+import { joinIds, readRows } from './view-rows.js';
 
-/** Lance reads far ahead of a scan, so a task asks for this much at a time. */
-const WINDOW_BYTES = 8 * MB;
-const WINDOW_ROWS = 262_144;
 /** Small fragments share a view up to this size. */
 const RUN_BYTES = 8 * MB;
 
@@ -90,70 +89,23 @@ export async function* readTablePart(
     if (stored && digestOf(stored) === part.digest) return stored.snapshot;
     throw invalid(`The source ${name} was cleaned up or replaced while the job ran. Start the job again.`);
   };
-  const snapshot = withInlineBlobs(await pinned());
-  const fragments = snapshot.pick(part.fragments);
-  const total = fragments.reduce((sum, fragment) => sum + liveRows(fragment), 0);
-  const bytes = fragments.reduce((sum, fragment) => sum + fileBytes(fragment), 0);
-  const inView = <T>(work: (lance: lancedb.Table) => Promise<T>) =>
-    readView({ table, snapshot, fragments }, ({ lance }) => work(lance)).catch(async (error: unknown) => {
-      if (error instanceof LanceError) await pinned();
-      throw error;
-    });
-
-  const { filter } = part;
-  const ids = filter === undefined ? undefined : await inView((lance) => matchingIds(lance, filter));
-  const shareOf = (row: number) => (ids ? Math.floor((row / total) * ids.length) : row);
-  const rowsIn = (rowBytes: number) =>
-    Math.min(WINDOW_ROWS, Math.ceil(WINDOW_BYTES / Math.max(1, rowBytes, bytes / total)));
-  // Files are compressed, so the first rows are measured.
-  for (let start = shareOf(skip), step = Math.min(4096, rowsIn(0)); start < shareOf(skip + rows);) {
-    const end = Math.min(start + step, shareOf(skip + rows));
-    const { blobs, chunks } = await inView(async (lance) => {
-      const blobs = blobPaths((await schemaOf(lance)).fields.filter(({ name }) => part.columns.includes(name)));
-      const query = ids
-        ? lance.takeRowIds([...ids.subarray(start, end)])
-        : lance
-            .query()
-            .offset(start)
-            .limit(end - start);
-      return {
-        blobs,
-        chunks: await runQuery(blobs.length > 0 ? query.select(part.columns).withRowId() : query.select(part.columns)),
-      };
-    });
-    if (chunks.reduce((sum, { length }) => sum + length, 0) !== end - start) {
-      throw new LanceError('DamagedTable', `The source ${name} gave another number of rows than it declares.`);
-    }
-    for (const chunk of chunks.map((each) => ({ ...each, where: () => name }))) {
-      if (blobs.length === 0) yield chunk;
-      else yield* withBlobs(chunk, blobs, (path, rowIds) => inView((lance) => lance.fetchBlobs(path, rowIds)));
-    }
-    const size = chunks
-      .flatMap(({ columns }) => columns)
-      .reduce((sum, column) => sum + sizeOf(column, 0, column.length), 0);
-    step = rowsIn(size / (end - start));
-    start = end;
+  const snapshot = await pinned();
+  const spec = { table, snapshot, fragments: snapshot.pick(part.fragments) };
+  try {
+    const { filter } = part;
+    const ids = filter === undefined ? undefined : await readView(spec, ({ lance }) => matchingIds(lance, filter));
+    const shareOf = (row: number, count: number) => Math.floor((row / sum(spec.fragments, liveRows)) * count);
+    const selection = ids?.subarray(shareOf(skip, ids.length), shareOf(skip + rows, ids.length)) ?? { skip, rows };
+    for await (const chunk of readRows(spec, selection, part.columns)) yield { ...chunk, where: () => name };
+  } catch (error) {
+    if (error instanceof LanceError) await pinned();
+    throw error;
   }
-}
-
-/** A scan gives only the position of a column marked as an old-style blob, and the bytes of the same column unmarked. */
-function withInlineBlobs(snapshot: Snapshot): Snapshot {
-  const fields = snapshot.manifest.fields.map((field) => {
-    const { 'lance-encoding:blob': _mark, ...metadata } = field.metadata;
-    return field.logicalType === 'large_binary' ? { ...field, metadata } : field;
-  });
-  return snapshot.with({ manifest: { fields } });
 }
 
 async function matchingIds(lance: lancedb.Table, filter: string): Promise<BigUint64Array> {
   const chunks = await runQuery(lance.query().where(enclose(filter)).select([]).withRowId());
-  const ids = new BigUint64Array(chunks.reduce((sum, { length }) => sum + length, 0));
-  let filled = 0;
-  for (const { columns, length } of chunks) {
-    ids.set(columns[0]!.values as BigUint64Array, filled);
-    filled += length;
-  }
-  return ids;
+  return joinIds(chunks.map(({ columns, length }) => (columns[0]!.values as BigUint64Array).subarray(0, length)));
 }
 
 function digestOf({ bytes }: StoredVersion): string {

@@ -146,7 +146,6 @@ function removalFrom(
     });
   const removal = new Removal(table, filter);
   removal.learn(
-    pinned,
     pinned.fragments.filter(({ id }) => !overtaken.has(id)),
     new Map(matches),
   );

@@ -1,9 +1,9 @@
 import pLimit from 'p-limit';
 import type { TableWithBases } from '../../lance/bases.js';
 import type { Imports } from '../../lance/commit/imports.js';
-import { readDeletions } from '../../lance/deletions.js';
-import { difference, union, type Ids } from '../../lance/format/bitmap.js';
-import { liveRows, sameData, sameDeletions } from '../../lance/format/fragment.js';
+import { keepsDeletions, readDeletions } from '../../lance/deletions.js';
+import { union, type Ids } from '../../lance/format/bitmap.js';
+import { liveRows, sameData } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
 import { findMatches } from '../../lance/matches.js';
 import type { Snapshot } from '../../lance/snapshot.js';
@@ -22,7 +22,7 @@ export interface Removed {
  */
 export class Removal {
   /** Each evaluated fragment as it was then, with its matching live rows. */
-  readonly #known = new Map<number, { fragment: Fragment; snapshot: Snapshot; matches?: Ids }>();
+  readonly #known = new Map<number, { fragment: Fragment; matches?: Ids }>();
   /** Fragments evaluated here, beyond those of the tasks. */
   caughtUp = 0;
 
@@ -31,9 +31,9 @@ export class Removal {
     readonly filter: string,
   ) {}
 
-  learn(snapshot: Snapshot, fragments: readonly Fragment[], matches: ReadonlyMap<number, Ids>): void {
+  learn(fragments: readonly Fragment[], matches: ReadonlyMap<number, Ids>): void {
     for (const fragment of fragments) {
-      this.#known.set(fragment.id, { fragment, snapshot, matches: matches.get(fragment.id) });
+      this.#known.set(fragment.id, { fragment, matches: matches.get(fragment.id) });
     }
   }
 
@@ -42,7 +42,7 @@ export class Removal {
     const unknown = latest.fragments.filter(({ id }, at) => this.#known.get(id)?.fragment !== latest.fragments[at]);
     const holds = await limit.map(unknown, (fragment) => this.#stillHolds(latest, fragment));
     const stale = unknown.filter((_, at) => !holds[at]);
-    this.learn(latest, stale, await findMatches(this.table, latest, stale, this.filter));
+    this.learn(stale, await findMatches(this.table, latest, stale, this.filter));
     this.caughtUp += stale.length;
 
     const hit = latest.fragments.filter(({ id }) => this.#known.get(id)?.matches);
@@ -68,13 +68,8 @@ export class Removal {
   /** What was found still holds if the fragment has only lost rows since. */
   async #stillHolds(latest: Snapshot, now: Fragment): Promise<boolean> {
     const known = this.#known.get(now.id);
-    if (!known || !sameData(known.fragment, now)) return false;
-    if (sameDeletions(known.fragment, now) || !known.fragment.deletions) return true;
-    const [before, after] = await Promise.all([
-      // A cleanup may have taken the older file.
-      readDeletions(this.table, known.snapshot, known.fragment).catch(() => undefined),
-      readDeletions(this.table, latest, now),
-    ]);
-    return before !== undefined && difference(before, after).length === 0;
+    return (
+      known !== undefined && sameData(known.fragment, now) && keepsDeletions(this.table, latest, known.fragment, now)
+    );
   }
 }
