@@ -1,6 +1,6 @@
 // LanceDB only works on whole tables. A view is a scratch table whose one manifest lists some fragments of a real
 // table, with a base path that points back at it. LanceDB reads the real files and writes its output into the view.
-import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
@@ -51,8 +51,8 @@ export function readView<T>(spec: ViewSpec, work: (view: View) => Promise<T>): P
   return inTemporaryFolder(async (parent) => {
     const { snapshot } = await describe(spec);
     const root = join(parent.uri, `${NAME}.lance`);
-    await mkdir(join(root, VERSIONS), { recursive: true });
-    await writeFile(join(root, manifestPath(snapshot.version, 'v2')), encodeManifestFile(snapshot));
+    mkdirSync(join(root, VERSIONS), { recursive: true });
+    writeFileSync(join(root, manifestPath(snapshot.version, 'v2')), encodeManifestFile(snapshot));
     return use(parent, spec.table.store, (database, options) => database.openTable(NAME, [], options), work);
   });
 }
@@ -88,12 +88,13 @@ export function scratchTable<T>(
   return use(parent, parent, open, work);
 }
 
+/** Its calls are synchronous: they take microseconds, and waiting for the thread pool would lose races for a commit. */
 export async function inTemporaryFolder<T>(work: (folder: Store) => Promise<T>): Promise<T> {
-  const folder = await mkdtemp(join(tmpdir(), 'temporal-lance-'));
+  const folder = mkdtempSync(join(tmpdir(), 'temporal-lance-'));
   try {
     return await work(new LocalStore(folder));
   } finally {
-    await rm(folder, { recursive: true, force: true });
+    rmSync(folder, { recursive: true, force: true });
   }
 }
 

@@ -23,6 +23,8 @@ export interface Removed {
 export class Removal {
   /** Each evaluated fragment as it was then, with its matching live rows. */
   readonly #known = new Map<number, { fragment: Fragment; matches?: Ids }>();
+  /** All rows that a fragment loses, kept for the tries that meet it unchanged. */
+  readonly #deleted = new WeakMap<Fragment, Ids>();
   /** Fragments evaluated here, beyond those of the tasks. */
   caughtUp = 0;
 
@@ -48,13 +50,20 @@ export class Removal {
     const hit = latest.fragments.filter(({ id }) => this.#known.get(id)?.matches);
     const outcome = new Map<number, Fragment | undefined>();
     let rows = 0;
-    await limit.map(hit, async (fragment) => {
-      const deleted = union(await readDeletions(this.table, latest, fragment), this.#known.get(fragment.id)!.matches!);
+    await limit.map(
+      hit.filter((fragment) => !this.#deleted.has(fragment)),
+      async (fragment) => {
+        const earlier = await readDeletions(this.table, latest, fragment);
+        this.#deleted.set(fragment, union(earlier, this.#known.get(fragment.id)!.matches!));
+      },
+    );
+    for (const fragment of hit) {
+      const deleted = this.#deleted.get(fragment)!;
       const remaining = fragment.physicalRows - deleted.length;
-      if (remaining === liveRows(fragment)) return;
+      if (remaining === liveRows(fragment)) continue;
       rows += liveRows(fragment) - remaining;
       outcome.set(fragment.id, remaining > 0 ? imports.deletions(fragment, deleted, latest.version) : undefined);
-    });
+    }
     return {
       kept: latest.fragments.flatMap((fragment) =>
         outcome.has(fragment.id) ? (outcome.get(fragment.id) ?? []) : fragment,

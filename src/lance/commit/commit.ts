@@ -6,18 +6,20 @@ import { LanceError } from '../../contract/failures.js';
 import type { TableWithBases } from '../bases.js';
 import { TransactionSchema } from '../format/lance_pb.js';
 import { encodeManifestFile } from '../format/manifest-file.js';
-import { transactionPath } from '../format/paths.js';
+import { manifestPath, transactionPath } from '../format/paths.js';
 import { NO_TABLE, type Snapshot } from '../snapshot.js';
 import { assertSupported } from '../support.js';
-import { readLatest } from '../versions.js';
+import { latestName, readLatest } from '../versions.js';
 import { assertSound, rehearse, seal } from './candidate.js';
-import { Imports } from './imports.js';
+import { allOf, Imports } from './imports.js';
 import { findCommit, findKey, outOfReach, readLedger, recordCommit, type KeyDigest } from './ledger.js';
 import { fateOf, notePath, readNotes, settle, writeNote, type Note } from './notes.js';
 import { publish } from './publish.js';
 
 /** After this long without winning, the attempt gives way to a retry. */
 const CONTENTION_LIMIT_MS = 60_000;
+/** The lost races from which another writer counts as steady. */
+const CONTENDED_FROM = 3;
 
 export interface Change {
   /** The latest version with the change applied. */
@@ -93,19 +95,25 @@ export async function commit<Receipt>(request: CommitRequest<Receipt>): Promise<
       const { version } = candidate;
       const { partial = false } = change;
       note = { version, naming, commitId: id, attempt, files: imports.paths, partial, receipt, conflicts };
-      await writeNote(store, folder, note);
-      await imports.flush();
-      await rehearse(table, base, candidate);
+      const noted = writeNote(store, folder, note);
+      // Every moment from the read to the put lets another writer in, so under contention all that can overlaps. A crash
+      // may then leave a small file that no note names, for cleanup to find.
+      const flushed = conflicts < CONTENDED_FROM ? noted.then(() => imports.flush()) : imports.flush();
+      const opensFiles = candidate.segments !== base.segments;
+      await allOf([
+        flushed,
+        Promise.all([noted, conflicts < CONTENDED_FROM && flushed]).then(() => request.assertAlive()),
+        Promise.resolve(opensFiles && flushed).then(() => rehearse(table, base, candidate)),
+        noted,
+      ]);
 
-      await request.assertAlive();
       mayHaveLanded = true;
       const landed = await publish(table, note, bytes);
       if (landed === true) imports.keep();
       mayHaveLanded = false;
       if (landed instanceof LanceError) throw landed;
       if (landed) return await end({ kind: 'committed', version, receipt, conflicts });
-      await backOff(++conflicts, started, store.uri);
-      if (conflicts > 3) await imports.checkAhead();
+      if (++conflicts >= CONTENDED_FROM) await imports.checkAhead().then(() => awaitGap(table, conflicts, started));
     }
   } catch (error) {
     if (note && !mayHaveLanded) await store.delete([notePath(folder, note)]).catch(() => undefined);
@@ -169,10 +177,16 @@ async function discardOthers(request: CommitRequest<unknown>, ownAttempt: string
   await settle(request.table, notes);
 }
 
-/** The best moment to try again is right after the other writer's commit, so the first tries do not wait. */
-async function backOff(conflicts: number, started: number, uri: string): Promise<void> {
+/** The best moment to try again is right after another writer's commit. The wait is random, to spread out equals. */
+async function awaitGap(table: TableWithBases, conflicts: number, started: number): Promise<void> {
   if (Date.now() - started > CONTENTION_LIMIT_MS && conflicts > 5) {
-    throw new LanceError('Unavailable', `Other writers of ${uri} got in first ${conflicts} times in a row.`);
+    throw new LanceError(
+      'Unavailable',
+      `Other writers of ${table.store.uri} got in first ${conflicts} times in a row.`,
+    );
   }
-  if (conflicts > 3) await setTimeout(Math.random() * Math.min(10 * conflicts, 250));
+  const until = performance.now() + Math.random() * Math.min(20 * conflicts, 150);
+  const latest = await latestName(table);
+  const next = latest && manifestPath(latest.version + 1, latest.naming);
+  while (next && performance.now() < until && !(await table.store.head(next))) await setTimeout(1);
 }

@@ -22,6 +22,8 @@ type Origin = { from: string } | { bytes: Uint8Array };
 export class Imports {
   /** Original name to this attempt's name, so that a rebase copies nothing again. */
   readonly #renamed = new Map<string, unknown>();
+  /** A rebase that asks for the same again gets the same record, which is then not encoded again. */
+  readonly #deletions = new WeakMap<Ids, ReturnType<typeof withDeletions> & { from: Fragment }>();
   readonly #written = new Set<string>();
   #wanted = new Map<string, Origin>();
   #checkedUntil = 0;
@@ -50,11 +52,15 @@ export class Imports {
 
   /** The record of `fragment` with exactly these rows deleted. */
   deletions(fragment: Fragment, offsets: Ids, readVersion: number): Fragment {
-    const fresh = withDeletions(fragment, offsets, readVersion);
-    const content = `${fragment.id}:${Buffer.from(fresh.bytes).toString('latin1')}`;
-    const { path, bytes, fragment: first } = this.#nameFor(content, () => fresh);
-    this.file(path, bytes);
-    return { ...fragment, deletions: first.deletions };
+    let made = this.#deletions.get(offsets);
+    if (made?.from !== fragment) {
+      const fresh = withDeletions(fragment, offsets, readVersion);
+      const first = this.#nameFor(`${fragment.id}:${Buffer.from(fresh.bytes).toString('latin1')}`, () => fresh);
+      made = { ...first, from: fragment, fragment: { ...fragment, deletions: first.fragment.deletions } };
+      this.#deletions.set(offsets, made);
+    }
+    this.file(made.path, made.bytes);
+    return made.fragment;
   }
 
   /** @param path A name that nobody else can choose. */
@@ -88,9 +94,9 @@ export class Imports {
   /** Brings in what this try wants. Files of earlier tries are checked: a cleanup of unverified files takes them. */
   async flush(): Promise<void> {
     const limit = pLimit(PARALLEL_FILES);
-    // All calls are awaited before an error is thrown, so that none creates a file after `discard`.
-    const outcomes = await Promise.allSettled([...this.#wanted].map((entry) => limit(() => this.#bring(...entry))));
-    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+    const checked = performance.now() < this.#checkedUntil;
+    const due = [...this.#wanted].filter(([path]) => !(checked && this.#written.has(path)));
+    await allOf(due.map((entry) => limit(() => this.#bring(...entry))));
   }
 
   /** Gives the files of this try over to the table. */
@@ -104,7 +110,7 @@ export class Imports {
   }
 
   async #bring(path: string, origin: Origin): Promise<void> {
-    if (this.#written.has(path) && (performance.now() < this.#checkedUntil || (await this.store.head(path)))) return;
+    if (this.#written.has(path) && (await this.store.head(path))) return;
     this.#written.add(path);
     if ('bytes' in origin) await this.store.put(path, origin.bytes);
     else if (!(await this.store.copy(origin.from, path))) {
@@ -122,6 +128,11 @@ export class Imports {
     if (!this.#renamed.has(original)) this.#renamed.set(original, invent());
     return this.#renamed.get(original) as Name;
   }
+}
+
+/** Waits for all calls before it throws the first error, so that none creates a file after `discard`. */
+export async function allOf(calls: readonly Promise<unknown>[]): Promise<void> {
+  for (const outcome of await Promise.allSettled(calls)) if (outcome.status === 'rejected') throw outcome.reason;
 }
 
 /** Deletes imported files that no version lists, and on a file system the folders that held only them. */
