@@ -1,10 +1,9 @@
 import { randomBytes } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
-import { CompressionType, setCompressionCodec, tableFromIPC } from '@uwdata/flechette';
-import { Decompress } from 'fzstd';
-import { LanceError, messageOf } from '../contract/failures.js';
+import { LanceError } from '../contract/failures.js';
 import { storeOfBase, type TableWithBases } from './bases.js';
-import { decodeBitmap, difference, encodeBitmap, union, type Ids } from './format/bitmap.js';
+import { decodeArrowOffsets } from './format/arrow-offsets.js';
+import { decodeBitmap, difference, encodeBitmap, type Ids } from './format/bitmap.js';
 import { sameDeletions } from './format/fragment.js';
 import { DeletionFileSchema, type Fragment } from './format/lance_pb.js';
 import { deletionPath } from './format/paths.js';
@@ -21,7 +20,7 @@ export async function readDeletions(table: TableWithBases, snapshot: Snapshot, f
   const what = `The deletion file ${store.uri}/${path}`;
   const bytes = await store.get(path);
   if (!bytes) throw new LanceError('DamagedTable', `${what} is missing.`);
-  const offsets = (deletions.isBitmap ? decodeBitmap : decodeArrow)(bytes, physicalRows, what);
+  const offsets = (deletions.isBitmap ? decodeBitmap : decodeArrowOffsets)(bytes, physicalRows, what);
   if (offsets.length !== deletions.count) {
     throw new LanceError('DamagedTable', `${what} holds ${offsets.length} rows; the manifest says ${deletions.count}.`);
   }
@@ -55,31 +54,4 @@ export function withDeletions(
   });
   const path = deletionPath(fragment.id, deletions);
   return { fragment: { ...fragment, deletions }, path, bytes: encodeBitmap(offsets) };
-}
-
-/** Lance compresses the Arrow form with ZSTD, which `apache-arrow` 18 cannot read. */
-function decodeArrow(bytes: Uint8Array, limit: number, what: string): Ids {
-  try {
-    const decode = (buffer: Uint8Array): Uint8Array => unzstd(buffer, 4 * limit + 64);
-    setCompressionCodec(CompressionType.ZSTD, { decode, encode: (buffer) => buffer });
-    const table = tableFromIPC(new Uint8Array(bytes));
-    if (table.numRows > limit) throw new Error('it has more rows than its fragment');
-    const values: unknown = table.getChildAt(0).toArray();
-    if (!(values instanceof Uint32Array || values instanceof Int32Array)) throw new Error('it holds no offsets');
-    const offsets = union(Uint32Array.from(values), NONE);
-    if (offsets.some((offset) => offset >= limit)) throw new Error('an offset lies outside its fragment');
-    return offsets;
-  } catch (cause) {
-    throw new LanceError('DamagedTable', `${what} is unreadable: ${messageOf(cause)}`, { cause });
-  }
-}
-
-function unzstd(bytes: Uint8Array, mostBytes: number): Uint8Array {
-  const chunks: Uint8Array[] = [];
-  let size = 0;
-  new Decompress((chunk) => {
-    if ((size += chunk.length) > mostBytes) throw new Error('it is larger than its fragment allows');
-    chunks.push(chunk);
-  }).push(bytes, true);
-  return new Uint8Array(Buffer.concat(chunks));
 }

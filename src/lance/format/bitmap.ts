@@ -7,6 +7,9 @@ import { LanceError } from '../../contract/failures.js';
  */
 export type Ids = Uint32Array;
 
+/** A limit that comes from a manifest may be damaged too. This many ids take 256 MB. */
+export const MOST_IDS = 2 ** 26;
+
 export function encodeBitmap(ids: Iterable<number>): Uint8Array {
   const bitmap = new roaring.RoaringBitmap32(ids instanceof Uint32Array ? ids : Uint32Array.from(ids));
   try {
@@ -19,17 +22,12 @@ export function encodeBitmap(ids: Iterable<number>): Uint8Array {
 
 /** @param limit All ids are below this. A few bytes of runs could otherwise expand to 16 GB. */
 export function decodeBitmap(bytes: Uint8Array, limit: number, what: string): Ids {
-  const bitmap = new roaring.RoaringBitmap32();
   try {
-    bitmap.deserialize(bytes, 'portable');
-    if (bitmap.size > limit || (!bitmap.isEmpty && bitmap.maximum() >= limit)) {
-      throw new Error(`it holds ${bitmap.maximum()}, and the limit is ${limit - 1}`);
-    }
-    return bitmap.toUint32Array();
+    const ids = readPortable(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length), Math.min(limit, MOST_IDS));
+    if (ids.at(-1)! >= limit) throw new Error(`it holds ${ids.at(-1)}, and the limit is ${limit - 1}`);
+    return ids;
   } catch (cause) {
     throw new LanceError('DamagedTable', `${what} is not a valid bitmap: ${(cause as Error).message}`, { cause });
-  } finally {
-    bitmap.dispose();
   }
 }
 
@@ -61,4 +59,38 @@ export function countBelow(ids: Ids, limit: number): number {
 /** `0` to `count - 1`. */
 export function range(count: number): Ids {
   return new Uint32Array(count).map((_, at) => at);
+}
+
+/** Roaring's portable format. Its own reader checks neither order nor counts, and goes on with a damaged bitmap. */
+function readPortable(file: Buffer, mostIds: number): Ids {
+  const [WITH_RUNS, WITHOUT_RUNS, LARGEST_ARRAY] = [12347, 12346, 4096];
+  const hasRuns = file.readUInt16LE(0) === WITH_RUNS;
+  if (!hasRuns && file.readUInt32LE(0) !== WITHOUT_RUNS) throw new Error('its header is wrong');
+  const containers = hasRuns ? file.readUInt16LE(2) + 1 : file.readUInt32LE(4);
+  const headers = hasRuns ? 4 + Math.ceil(containers / 8) : 8;
+  const sizeOf = (nth: number): number => file.readUInt16LE(headers + 4 * nth + 2) + 1;
+  let total = 0;
+  for (let nth = 0; nth < containers; nth++) total += sizeOf(nth);
+  if (total > mostIds) throw new Error(`it holds ${total} ids, and the limit is ${mostIds}`);
+
+  const ids = new Uint32Array(total);
+  let [at, count] = [headers + containers * (hasRuns && containers < 4 ? 4 : 8), 0];
+  const next = (): number => file.readUInt16LE((at += 2) - 2);
+  for (let nth = 0; nth < containers; nth++) {
+    const [high, end] = [file.readUInt16LE(headers + 4 * nth) * 0x10000, count + sizeOf(nth)];
+    const add = (low: number): void => {
+      if (count === end || low > 0xffff || high + low <= (ids[count - 1] ?? -1)) throw new Error('it is out of order');
+      ids[count++] = high + low;
+    };
+    if (hasRuns && file[4 + (nth >> 3)]! & (1 << (nth & 7))) {
+      for (let runs = next(); runs > 0; runs--)
+        for (let low = next(), last = low + next(); low <= last; low++) add(low);
+    } else if (sizeOf(nth) <= LARGEST_ARRAY) {
+      while (count < end) add(next());
+    } else {
+      for (let low = 0, bits = 0; low < 0x10000; low++, bits >>= 1) if ((bits = low % 16 ? bits : next()) & 1) add(low);
+    }
+    if (count < end) throw new Error('a count is wrong');
+  }
+  return ids;
 }
