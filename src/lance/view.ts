@@ -124,6 +124,7 @@ async function use<T>(
 async function describe(spec: ViewSpec): Promise<{ snapshot: Snapshot; files: Map<string, Uint8Array> }> {
   const { table, snapshot, guests = [] } = spec;
   const { manifest } = snapshot;
+  await assertBasesAllowed(spec);
   const bases = [...manifest.bases];
   const files = new Map<string, Uint8Array>();
   const fragments: Fragment[] = [];
@@ -161,6 +162,16 @@ async function describe(spec: ViewSpec): Promise<{ snapshot: Snapshot; files: Ma
     transactionFile: '',
   };
   return { snapshot: snapshot.with({ manifest: changes, fragments, segments }), files };
+}
+
+/** LanceDB follows base paths by itself, also out of the worker's allowed roots. */
+async function assertBasesAllowed({ table, snapshot, fragments = [], segments = [] }: ViewSpec): Promise<void> {
+  for (const { id, uri } of snapshot.manifest.bases) {
+    const isUnder = (file?: { baseId?: number }): boolean => file?.baseId === id;
+    const read =
+      segments.some(isUnder) || fragments.some((each) => each.files.some(isUnder) || isUnder(each.deletions));
+    if (read) await table.openBase(uri);
+  }
 }
 
 /** Kept so that a fragment is encoded once for all the views that show it. */
