@@ -11,7 +11,7 @@ const PARALLEL_FILES = 32;
 /** A check ahead of a try counts for about as long as the try's own would have until its put. */
 const CHECK_LASTS_MS = 250;
 
-type Origin = { from: string } | { bytes: Uint8Array };
+type Origin = { from: string; size?: number } | { bytes: Uint8Array };
 
 /**
  * The files that one commit attempt brings into the table.
@@ -36,7 +36,7 @@ export class Imports {
     const files = fragment.files.map((file) => {
       if (file.baseId !== undefined) return file;
       const path = this.#nameFor(file.path, () => importedName(file));
-      this.#wanted.set(dataPath({ path }), { from: `${staged.root}/${dataPath(file)}` });
+      this.#wanted.set(dataPath({ path }), { from: `${staged.root}/${dataPath(file)}`, size: Number(file.size) });
       this.#wantFolder(staged, sidecarFolder(file), sidecarFolder({ path }));
       return { ...file, path };
     });
@@ -112,9 +112,12 @@ export class Imports {
   async #bring(path: string, origin: Origin): Promise<void> {
     if (this.#written.has(path) && (await this.store.head(path))) return;
     this.#written.add(path);
-    if ('bytes' in origin) await this.store.put(path, origin.bytes);
-    else if (!(await this.store.copy(origin.from, path))) {
-      throw new LanceError('JobLost', `The file ${this.store.uri}/${origin.from} is gone. Run the job again.`);
+    if ('bytes' in origin) return this.store.put(path, origin.bytes);
+    const { from, size } = origin;
+    const whole = !size || (await this.store.head(from))?.size === size;
+    if (!whole || !(await this.store.copy(from, path))) {
+      const message = `The file ${this.store.uri}/${from} is gone or cut short. Run the job again.`;
+      throw new LanceError('JobLost', message);
     }
   }
 
