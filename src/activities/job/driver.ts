@@ -231,7 +231,9 @@ function endIfRepeated(job: Job, state: unknown): (error: unknown) => { state: u
 
 /** Whether a task missed a file because another writer replaced what it reads and a cleanup followed. */
 async function wasOvertaken(job: Job, pinned: Snapshot, task: Task, error: unknown): Promise<boolean> {
-  const missedFile = error instanceof LanceError && (error.type === 'DamagedTable' || error.type === 'Internal');
+  // Without the files of the segment that it is to follow, LanceDB builds nothing and reports no error.
+  const missedFile =
+    error instanceof LanceError && ['DamagedTable', 'Internal', 'UnsupportedTable'].includes(error.type);
   if (!missedFile || !task.fragmentIds) return false;
   const latest = (await readLatest(job.table))?.snapshot;
   if (!latest) return false;
