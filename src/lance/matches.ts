@@ -17,7 +17,9 @@ export function assertValidFilter(table: TableWithBases, snapshot: Snapshot, fil
   return readView({ table, snapshot }, async ({ lance }) => {
     await lance.countRows(filter).catch((error: unknown) => {
       const { message } = engineFailure(error) as Error;
-      throw new LanceError('InvalidInput', `Invalid predicate ${filter}: ${message}`, { cause: error });
+      const quoted = filter.includes('`') && message.includes('No field named');
+      const hint = quoted ? ' Double quotes and backticks name a column; text goes in single quotes.' : '';
+      throw new LanceError('InvalidInput', `Invalid predicate ${filter}: ${message}${hint}`, { cause: error });
     });
   });
 }
