@@ -96,7 +96,9 @@ test('a killed command leaves no server', async () => {
 async function jobOnBusyCatalog() {
   let requests = 0;
   const catalog = createServer((_request, response) => {
-    response.writeHead(requests++ === 0 ? 503 : 403, { 'retry-after': '600' }).end();
+    // A cancelled job asks again, to learn that it committed nothing. Code 4 says that there is no such table.
+    if (requests++ === 0) response.writeHead(503, { 'retry-after': '600' }).end();
+    else response.writeHead(404).end('{ "code": 4 }');
   }).listen(0, '127.0.0.1');
   onTestFinished(() => void catalog.close().closeAllConnections());
   await once(catalog, 'listening');

@@ -28,7 +28,10 @@ describe('installed from a tarball', () => {
   test('the package holds only what users need', () => expectOnlyTheBuild(project));
 
   describe.each(NODE_RELEASES)('on Node %i', (node) => {
-    test('the command loads, corrects and maintains a table', () => expectMainJob(project, node));
+    test('the command loads, corrects and maintains a table', async () => {
+      expect(await project.run('node', ['--version'], node)).toContain(`v${node}.`);
+      await expectMainJob(project, node);
+    });
 
     test.each([
       ['module', 'path'],

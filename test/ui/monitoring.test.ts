@@ -8,7 +8,7 @@ import { heldJobs, runWorker, scratchFolder } from '../support/surface.js';
 import { makeTable } from '../support/tables.js';
 import { CHROMIUM } from './chromium.js';
 
-test("the Temporal UI shows a running job's summary, progress and tasks", async () => {
+test("the Temporal UI shows a running job's summary, progress and tasks, and why another failed", async () => {
   const server = await startServer({ uiPort: 0, searchAttributes: true });
   const connection = await Connection.connect(server);
   onTestFinished(() => connection.close().then(server.stop));
@@ -39,4 +39,10 @@ test("the Temporal UI shows a running job's summary, progress and tasks", async 
 
   release();
   expect(await job.result()).toMatchObject({ fragmentsRemoved: 32, fragmentsAdded: 8 });
+
+  const failing = await lance.start.createIndex({ table: { uri }, column: 'absent', type: 'btree' });
+  await expect(failing.result()).rejects.toThrow();
+  await page.goto(`${server.uiUrl}/namespaces/default/workflows?query=ExecutionStatus="Failed"`);
+  await page.getByRole('link', { name: failing.id }).first().click();
+  await expect.poll(texts, { timeout: 30_000 }).toMatch(/has no column \\?"absent/);
 });
