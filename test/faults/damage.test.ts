@@ -60,7 +60,7 @@ async function fuzz(name: string, original: Uint8Array, type: string, read: (byt
   expect(refused).toBeGreaterThan(ROUNDS / 4);
 }
 
-const holding = (bytes: Uint8Array): any => ({ uri: 'the-file', get: async () => bytes });
+const holding = (bytes: Uint8Array) => ({ uri: 'the-file', get: async () => bytes });
 
 describe('a reader of damaged bytes names the file, in bounded time and memory', () => {
   it('for a manifest', async () => {
@@ -82,7 +82,7 @@ describe('a reader of damaged bytes names the file, in bounded time and memory',
       const path = deletionPath(fragment.id, fragment.deletions);
       expect(path.endsWith(type)).toBe(true);
       await fuzz(type, readFileSync(join(uri, path)), 'DamagedTable', async (bytes) => {
-        const offsets = await readDeletions({ store: holding(bytes) } as any, snapshot, fragment);
+        const offsets = await readDeletions({ store: holding(bytes) }, snapshot, fragment);
         const sound = offsets.every((offset, at) => offset < 500 && (at === 0 || offset > offsets[at - 1]));
         expect(sound, 'offsets are ascending and inside the fragment').toBe(true);
       });
@@ -102,9 +102,9 @@ describe('a reader of damaged bytes names the file, in bounded time and memory',
     const bitmap = roaring.RoaringBitmap32.fromRange(0, 2 ** 32 - 2);
     bitmap.optimize();
     const store = holding(bitmap.serialize('portable'));
-    const fragment: any = { id: 0, physicalRows: 2 ** 32 - 1, deletions: { isBitmap: true, count: 2 ** 32 - 2 } };
+    const fragment = { id: 0, physicalRows: 2 ** 32 - 1, deletions: { isBitmap: true, count: 2 ** 32 - 2 } };
     await expectBounded(async () =>
-      expect((await failureOf(readDeletions({ store } as any, undefined, fragment))).type).toBe('DamagedTable'),
+      expect((await failureOf(readDeletions({ store }, undefined, fragment))).type).toBe('DamagedTable'),
     );
   });
 });

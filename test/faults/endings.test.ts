@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { CancelledFailure } from '@temporalio/client';
 import { describe, expect, it } from 'vitest';
 import { LanceError } from '../../dist/contract/failures.js';
-import { failureOf, useLance } from '../support/harness.js';
+import { useLance } from '../support/harness.js';
 import { expectNoStrays, latestOf, open, operationsSince, rewriteLatest, rows, versionsOf } from '../support/tables.js';
 import { LONG, Random } from './support/random.js';
 import { Plot, SABOTAGED, type Call } from './support/saboteur.js';
@@ -17,7 +17,7 @@ const putOf = (name: RegExp) => (call: Call) => call.method.startsWith('put') &&
 const outcomeOf = (handle) => handle.result().catch((error) => error.cause ?? error);
 
 /** Starts the job, and runs `meanwhile` once its attempt has gone silent at the call. */
-async function interrupted(scenario, fault, isTarget, meanwhile: (job: any) => unknown) {
+async function interrupted(scenario, fault, isTarget, meanwhile: (job) => unknown) {
   const job = await prepare(env, scenario);
   const plot = new Plot(job.folder, fault, isTarget);
   const started = job.start();
@@ -126,7 +126,9 @@ const JOBS = ['overwrite', 'overwriteWhere', 'compact, with new segments', 'crea
 describe.each(Object.keys(ENDINGS))('a job that is %s', (ending) => {
   it.each(Object.keys(PHASES))('while %s leaves a sound table, which a cleanup tidies', async (phase) => {
     for (const name of new Random(`${ending} ${phase}`).sample(JOBS, LONG ? JOBS.length : 2)) {
-      const scenario = SCENARIOS[name];
+      // A reset to before the first activity starts a new job, which only a key keeps from writing again.
+      const key = ending === 'reset' && { idempotencyKey: 'k' };
+      const scenario = { ...SCENARIOS[name], input: (made) => ({ ...SCENARIOS[name].input(made), ...key }) };
       const { after = BEFORE } = scenario;
       let ended;
       const done = new Promise((resolve) => (ended = resolve));

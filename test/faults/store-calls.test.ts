@@ -11,7 +11,7 @@ import { BEFORE, PIPELINES, prepare, SCENARIOS, soundRows } from './support/scen
 import { isManifestPut, WRITES } from './support/store-calls.js';
 
 /** Beside the faults at each put of a manifest. The long mode takes all. */
-const SAMPLED_FAULTS = LONG ? Infinity : 12;
+const SAMPLED_FAULTS = LONG ? Infinity : 8;
 
 let catalog;
 // Frozen attempts keep their task slots.

@@ -46,6 +46,7 @@ export async function runWorker(address: string, options: WorkerOptions) {
     connection,
     plugins: [new LancePlugin()],
     maxHeartbeatThrottleInterval: '50ms',
+    ...(process.env.NO_WORKFLOW_CACHE && { maxCachedWorkflows: 0 }),
     ...(options.plugins ? {} : { workflowBundle: { codePath: BUNDLE } }),
     ...options,
   });

@@ -63,7 +63,7 @@ export class History {
 
   arrow(rows: object[]) {
     const fields = SCHEMA.fields.filter(({ name }) => name in rows[0]);
-    return lancedb.makeArrowTable(rows as any, { schema: new Schema(fields) });
+    return lancedb.makeArrowTable(rows, { schema: new Schema(fields) });
   }
 
   /** With a cache of its own, so that nothing is answered from files that have gone since. */
@@ -72,7 +72,7 @@ export class History {
   }
 
   /** @param run Gives the version that it made, or says that it made none or cannot tell. If it throws, it made none. */
-  async record(name: string, native: boolean, effect: Effect | undefined, run: () => Promise<any>) {
+  async record(name: string, native: boolean, effect: Effect | undefined, run: () => Promise<number | string>) {
     const since = this.known;
     const told = await run().catch((error) => {
       this.log.push(`${name}, since ${since}: ${error.type ?? ''} ${error.message.slice(-200)}`);

@@ -17,9 +17,16 @@ export interface Call {
  */
 export type Fault = 'fail' | 'lose reply' | 'crash' | 'crash before' | 'freeze' | 'fill disk';
 
+interface Attempt {
+  work?: Promise<unknown>;
+  silence(): void;
+  /** Set once it has gone silent. Each later call has to pass it. */
+  gate?: () => Promise<void>;
+}
+
 const NEED_SPACE = ['put', 'putIfAbsent', 'copy'];
 const plots = new Map<string, Plot>();
-const attempts = new WeakMap<Context, { work?: Promise<unknown>; silence(): void; gate?: () => Promise<void> }>();
+const attempts = new WeakMap<Context, Attempt>();
 
 /** The fault that is planned for the calls under one folder. */
 export class Plot {
@@ -79,7 +86,7 @@ export const SABOTAGED = {
           execute: (input, next) =>
             new Promise((resolve, reject) => {
               const silence = () => reject(ApplicationFailure.create({ message: 'timed out', nextRetryDelay: 1 }));
-              const attempt: any = { silence };
+              const attempt: Attempt = { silence };
               attempts.set(context, attempt);
               attempt.work = next(input);
               attempt.work.then(

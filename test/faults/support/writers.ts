@@ -9,7 +9,7 @@ export interface Move {
   /** Missing if the rows stay as they are. */
   effect?: Effect;
   job?: [operation: string, input: object];
-  lancedb?: (table: lancedb.Table) => Promise<any>;
+  lancedb?: (table: lancedb.Table) => Promise<unknown>;
   pylance?: [code: string, variables?: object];
   /** It removes versions. */
   cleans?: true;
