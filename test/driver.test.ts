@@ -2,7 +2,8 @@ import { once } from 'node:events';
 import { readdirSync, rmSync } from 'node:fs';
 import { cancelled, heartbeat } from '@temporalio/activity';
 import { CancelledFailure } from '@temporalio/client';
-import { describe, expect, it } from 'vitest';
+import { describe, expect, it, vi } from 'vitest';
+import { Resolver } from '../dist/catalog/resolver.js';
 import { failureOf, raceCommit, useLance } from './support/harness.js';
 import { expectNoStrays, filesOf, latestOf, makeTable, operationsSince, rows, rowsOf } from './support/tables.js';
 
@@ -114,6 +115,20 @@ describe('with one worker', () => {
     expect((await failureOf(env.lance.compact(input))).type).toBe('JobLost');
     expect(latestOf(uri).version).toBe(7);
     expectNoStrays(uri);
+  });
+});
+
+describe('with a catalog', () => {
+  const env = useLance(({ folder: root }) => ({ catalogs: { local: { impl: 'dir', properties: { root } } } }));
+
+  it('takes back a declaration only for a table without a version', async () => {
+    const undeclare = vi.spyOn(Resolver.prototype, 'undeclare');
+    const write = (name, mode, sources) => env.lance.write({ table: { catalog: 'local', id: [name] }, mode, sources });
+    for (const mode of ['create', 'append']) await write('kept', mode, [{ rows: [{ id: 1 }] }]);
+    expect(undeclare).not.toHaveBeenCalled();
+    await failureOf(write('failed', 'create', [{ uri: `${env.folder}/absent.parquet` }]));
+    expect(undeclare).toHaveBeenCalledOnce();
+    expect(readdirSync(env.folder)).not.toContain('failed.lance');
   });
 });
 

@@ -1,9 +1,10 @@
 // The vocabulary in which the files under commands/ declare an operation's command.
 import { InvalidArgumentError } from 'commander';
 import type { Operation, ResultOf } from '../client/index.js';
+import { count } from '../contract/markdown.js';
 import type { JobResult, TableRef } from '../contract/values.js';
 import type { Source } from '../contract/write.js';
-import { count, formatBytes, formatDuration } from './output.js';
+import { formatBytes, formatDuration } from './output.js';
 import { absolute } from './settings.js';
 
 export interface OperationCommand<Name extends Operation = Operation> {

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { LanceJob } from '../client/index.js';
-import { oneLine } from '../contract/markdown.js';
+import { count, oneLine } from '../contract/markdown.js';
 import type { JobProgress } from '../contract/names.js';
-import { count, formatBytes, formatDuration, note } from './output.js';
+import { formatBytes, formatDuration, note } from './output.js';
 
 const BAR_WIDTH = 20;
 

@@ -2,8 +2,9 @@
 import { mkdir } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { InvalidArgumentError, Option, type Command } from 'commander';
+import { count } from '../contract/markdown.js';
 import { addressOf, connect, DEV_PORT, onServer } from './connect.js';
-import { count, note, printResult } from './output.js';
+import { note, printResult } from './output.js';
 import { wholeNumber } from './parameters.js';
 import { startServer, type Server } from './server.js';
 import { loadSettings, type GlobalFlags, type Settings } from './settings.js';

@@ -1,4 +1,4 @@
-// Text for the Temporal UI, which renders Markdown. Workflows import this, so it imports nothing at run time.
+// Text for people, in terminals and in the Temporal UI's Markdown. Workflows import this, so it imports nothing at run time.
 import type { TableRef } from './values.js';
 
 /** Users' text on one line, with nothing left that Markdown reads as formatting, a link or HTML. */
@@ -30,4 +30,9 @@ export function shorten(text: string, most: number): string {
 /** `text` without line breaks and other control characters, which a terminal would obey. */
 export function oneLine(text: string): string {
   return text.replace(/[\p{Cc}\u2028\u2029]+/gu, ' ');
+}
+
+/** `3 fragments`, `1 row`. */
+export function count(amount: number, noun: string, plural = `${noun}s`): string {
+  return `${amount.toLocaleString('en-US')} ${amount === 1 ? noun : plural}`;
 }

@@ -1,5 +1,5 @@
 // Resolves a version number, a tag or a time to one stored version.
-import { LanceError } from '../contract/failures.js';
+import { LanceError, listSome } from '../contract/failures.js';
 import { collect } from '../storage/store.js';
 import { readTags } from './refs.js';
 import type { Snapshot } from './snapshot.js';
@@ -23,8 +23,12 @@ export async function findVersion(
 }
 
 async function taggedVersion({ store }: Table, tag: string): Promise<number> {
-  const found = (await readTags(store)).find(({ name }) => name === tag);
-  if (!found) throw new LanceError('InvalidInput', `${store.uri} has no tag "${tag}".`);
+  const tags = await readTags(store);
+  const found = tags.find(({ name }) => name === tag);
+  if (!found) {
+    const names = listSome(tags.map(({ name }) => name)) || 'none';
+    throw new LanceError('InvalidInput', `${store.uri} has no tag "${tag}". Its tags are: ${names}.`);
+  }
   const { version, branch } = found;
   if (!branch) return version;
   throw new LanceError('InvalidInput', `The tag "${tag}" is on the branch "${branch}". Use a tag of the main branch.`);

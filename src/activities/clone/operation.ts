@@ -1,13 +1,12 @@
 import type * as z from 'zod';
 import { cloneInput, type CloneResult } from '../../contract/clone.js';
-import { LanceError, listSome } from '../../contract/failures.js';
+import { LanceError } from '../../contract/failures.js';
+import { findVersion } from '../../lance/find-version.js';
 import type { Naming } from '../../lance/format/paths.js';
-import { readTags } from '../../lance/refs.js';
 import { readReuseSteps } from '../../lance/reuse.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { assertSupported } from '../../lance/support.js';
-import type { Table } from '../../lance/table.js';
-import { readVersion, requireLatest, type StoredVersion } from '../../lance/versions.js';
+import { requireLatest } from '../../lance/versions.js';
 import { isUnder } from '../../storage/location.js';
 import type { Job } from '../job/job.js';
 import { openTable } from '../job/jobs.js';
@@ -36,7 +35,8 @@ export const clone: Operation<Input, State, Task, never, CloneResult> = {
     if (isUnder(target.store.uri, uri) || isUnder(uri, target.store.uri)) {
       throw new LanceError('InvalidInput', `The clone ${target.store.uri} and its source ${uri} must lie apart.`);
     }
-    const { snapshot, naming } = await chosenVersion(source, input);
+    const { snapshot: newest, naming } = await requireLatest(source);
+    const snapshot = await findVersion(source, newest, input);
     const { version, manifest } = snapshot;
     assertSupported(snapshot, uri);
     if (manifest.branch !== undefined) throw onBranch(uri, manifest.branch);
@@ -70,27 +70,6 @@ export const clone: Operation<Input, State, Task, never, CloneResult> = {
   result: ({ source, hold }) => ({ sourceVersion: source?.version, hold: hold?.name }),
 };
 
-async function chosenVersion(source: Table, input: Input): Promise<StoredVersion> {
-  const latest = await requireLatest(source);
-  const version = input.tag === undefined ? input.version : await taggedVersion(source, input.tag);
-  if (version === undefined) return latest;
-  const stored = version <= latest.snapshot.version && (await readVersion(source, { version, naming: latest.naming }));
-  if (stored) return stored;
-  throw new LanceError(
-    'InvalidInput',
-    `${source.store.uri} has no version ${version}: it was cleaned up or never made. The latest is ${latest.snapshot.version}.`,
-  );
-}
-
-async function taggedVersion({ store }: Table, wanted: string): Promise<number> {
-  const tags = await readTags(store);
-  const tag = tags.find(({ name }) => name === wanted);
-  if (tag?.branch) throw onBranch(`The tag "${wanted}"`, tag.branch);
-  if (tag) return tag.version;
-  const names = listSome(tags.map(({ name }) => name)) || 'none';
-  throw new LanceError('InvalidInput', `${store.uri} has no tag "${wanted}". Its tags are: ${names}.`);
-}
-
 function isCloneOf({ manifest }: Snapshot, { uri, version }: { uri: string; version: number }): boolean {
   return manifest.tableMetadata[ORIGIN_KEY] === originOf(uri, version);
 }
@@ -99,8 +78,8 @@ function targetExists({ table }: Job): LanceError {
   return new LanceError('TableExists', `There is another table at ${table.store.uri}. Drop it, or clone elsewhere.`);
 }
 
-function onBranch(what: string, branch: string): LanceError {
-  return new LanceError('UnsupportedTable', `${what} is on the branch "${branch}". Only the main history is cloned.`);
+function onBranch(uri: string, branch: string): LanceError {
+  return new LanceError('UnsupportedTable', `${uri} is on the branch "${branch}". Only the main history is cloned.`);
 }
 
 function suggestNoHold(error: unknown): never {

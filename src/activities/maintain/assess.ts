@@ -4,6 +4,7 @@ import { compactInput } from '../../contract/compact.js';
 import { LanceError, listSome } from '../../contract/failures.js';
 import type { IndexSpec } from '../../contract/indices.js';
 import { maintainPolicy, type PlannedStep, type ResolvedPolicy } from '../../contract/maintain.js';
+import { count } from '../../contract/markdown.js';
 import type { TableWithBases } from '../../lance/bases.js';
 import { liveRows } from '../../lance/format/fragment.js';
 import { manifestPath } from '../../lance/format/paths.js';
@@ -109,8 +110,4 @@ async function whyCleanUp(table: TableWithBases, latest: Snapshot, options: Clea
   if (!file || Math.floor(file.modifiedMs) > retention.cutoffMs) return undefined;
   if (oldest! < retention.keepFrom) return `versions from ${oldest} on are past their retention`;
   return { afterChange: 'new versions let older ones expire' };
-}
-
-function count(amount: number, noun: string): string {
-  return `${amount.toLocaleString('en-US')} ${noun}${amount === 1 ? '' : 's'}`;
 }

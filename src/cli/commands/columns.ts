@@ -1,5 +1,6 @@
 import { InvalidArgumentError } from 'commander';
-import { count, formatBytes } from '../output.js';
+import { count } from '../../contract/markdown.js';
+import { formatBytes } from '../output.js';
 import { JOB_FLAGS, number, pair, reportJob, SOURCE_FLAGS, TABLE, type OperationCommand } from '../parameters.js';
 
 export const mergeColumns: OperationCommand<'mergeColumns'> = {

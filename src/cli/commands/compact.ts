@@ -1,5 +1,6 @@
 import { listSome } from '../../contract/failures.js';
-import { count, formatBytes } from '../output.js';
+import { count } from '../../contract/markdown.js';
+import { formatBytes } from '../output.js';
 import { JOB_FLAGS, number, reportJob, TABLE, type OperationCommand } from '../parameters.js';
 
 export const compact: OperationCommand<'compact'> = {

@@ -1,5 +1,5 @@
 import { INDEX_TYPES, type IndexReport } from '../../contract/indices.js';
-import { count } from '../output.js';
+import { count } from '../../contract/markdown.js';
 import { JOB_FLAGS, number, pair, reportJob, TABLE, type OperationCommand, type Parameter } from '../parameters.js';
 
 const SEGMENT_ROWS: Parameter = { syntax: '--segment-rows <n>', help: 'the most rows in a segment', parse: number };

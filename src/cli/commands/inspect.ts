@@ -1,6 +1,7 @@
 import type { InspectResult } from '../../contract/inspect.js';
+import { count } from '../../contract/markdown.js';
 import { commandName } from '../../contract/names.js';
-import { columns, count, formatBytes } from '../output.js';
+import { columns, formatBytes } from '../output.js';
 import { TABLE, type OperationCommand } from '../parameters.js';
 import { POLICY_FLAGS } from './upkeep.js';
 

@@ -1,9 +1,9 @@
 import { listSome } from '../../contract/failures.js';
 import type { CleanupResult } from '../../contract/cleanup.js';
 import type { StepReport, TableReport } from '../../contract/maintain.js';
-import { describeTable } from '../../contract/markdown.js';
+import { count, describeTable } from '../../contract/markdown.js';
 import { commandName } from '../../contract/names.js';
-import { count, formatBytes, formatDuration } from '../output.js';
+import { formatBytes, formatDuration } from '../output.js';
 import { JOB_FLAGS, number, table, TABLE, type OperationCommand, type Parameter } from '../parameters.js';
 import { absolute } from '../settings.js';
 

@@ -1,5 +1,6 @@
+import { count } from '../../contract/markdown.js';
 import type { WriteResult } from '../../contract/write.js';
-import { count, formatBytes } from '../output.js';
+import { formatBytes } from '../output.js';
 import {
   JOB_FLAGS,
   number,
