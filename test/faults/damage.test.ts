@@ -1,8 +1,10 @@
 // Damaged and hostile input: a clear error, bounded time and memory, and no write.
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { tableFromArrays, tableToIPC } from 'apache-arrow';
 import roaring from 'roaring-wasm';
 import { describe, expect, it } from 'vitest';
+import { ipc } from '../../dist/activities/sources/ipc.js';
 import { readDeletions } from '../../dist/lance/deletions.js';
 import { decodeBitmap, encodeBitmap, range } from '../../dist/lance/format/bitmap.js';
 import { decodeInlineTransaction, decodeManifestFile } from '../../dist/lance/format/manifest-file.js';
@@ -107,6 +109,25 @@ describe('a reader of damaged bytes names the file, in bounded time and memory',
       expect((await failureOf(readDeletions({ store }, undefined, fragment))).type).toBe('DamagedTable'),
     );
   });
+});
+
+it.each(['file', 'stream'] as const)('believes no length in an Arrow %s that is a source', async (form) => {
+  const original = tableToIPC(tableFromArrays({ id: Int32Array.of(1, 2), text: ['a', 'b'] }), form);
+  let refused = 0;
+  for (let at = 0; at + 4 <= original.length; at += 4) {
+    const bytes = Buffer.from(original);
+    bytes.writeInt32LE(2 ** 28, at);
+    const read = async (offset, length) => new Uint8Array(bytes.subarray(offset, offset + length));
+    const file = { name: 'source', pin: { size: bytes.length }, read };
+    await expectBounded(async () => {
+      try {
+        for (const { at, rows } of (await ipc.survey(file)).stretches) await ipc.read(file, at, 0, rows).next();
+      } catch {
+        refused++;
+      }
+    });
+  }
+  expect(refused).toBeGreaterThan(10);
 });
 
 it('reads every kind of sound bitmap as Roaring wrote it', () => {

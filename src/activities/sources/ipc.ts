@@ -21,6 +21,7 @@ import { aligned, chunksOf, decodeIpc } from './decode.js';
 import type { SourceFile } from './files.js';
 import type { FileFormat, Stretch } from './format.js';
 import { encodeIpc } from './fragments.js';
+import { assertLengthsFit } from './ipc-lengths.js';
 import { isRangeable, readRows } from './ipc-ranges.js';
 import { invalid } from './types.js';
 
@@ -157,6 +158,7 @@ async function layoutOf(file: SourceFile): Promise<{ schema: Batches['schema']; 
   if (!MAGIC.equals(tail.subarray(4))) throw new Error('it is cut short');
   const schema = { offset: size - 10 - tail.readInt32LE(), length: tail.readInt32LE() + 10, footer: true };
   const footer = Footer.getRootAsFooter(new ByteBuffer(await file.read(schema.offset, schema.length)));
+  assertLengthsFit(footer);
   async function* asListed() {
     for (let i = 0; i < footer.dictionariesLength(); i++)
       yield (await messageAt(Number(footer.dictionaries(i)!.offset())))!;
@@ -183,6 +185,7 @@ function headerReader(file: SourceFile): (offset: number) => Promise<Located | u
     if (headerLength === 0) return undefined;
     if (offset + 8 + headerLength > file.pin.size) throw new Error('it is cut short');
     const message = Message.getRootAsMessage(new ByteBuffer(await bytesAt(offset + 8, headerLength)));
+    assertLengthsFit(message);
     const length = 8 + headerLength + Number(message.bodyLength());
     if (length < 8 || offset + length > file.pin.size) throw new Error('it is cut short');
     return { offset, length, message };
