@@ -50,7 +50,7 @@ it('every version is a serial replay of what its writers were told, through kill
     await pLimit(WRITERS_A_TABLE).map(Array(MOVES_A_TABLE).keys(), async (turn) => {
       const own = new Random(`table ${nth} move ${turn}`);
       const name = random.pick(DECK);
-      const move = MOVES[name][1]({ history, random: own, deferred });
+      const move = MOVES[name][1]({ history, random: own, deferred, stable });
       const cancelAfterMs = own.below(12) === 0 ? own.below(300) : undefined;
       const run = async () => {
         const succeeded = await play(history, writers, name, move, cancelAfterMs);

@@ -35,3 +35,17 @@ it.each([same, newest])(
     expect(await py.on(uri, code, { patch })).toEqual([expect.stringMatching(/^delta: .* extra \[1/)]);
   },
 );
+
+it('with stable row ids, optimize_indices of pylance 13 doubles rows that were updated and compacted', async () => {
+  const code = `
+    ds = lance.write_dataset(sample(rows[:20]), uri, enable_stable_row_ids=True)
+    ds.create_scalar_index("text", "INVERTED")
+    ds.insert(sample(rows[20:]))
+    ds.optimize.optimize_indices(num_indices_to_merge=0)
+    lance.dataset(uri).update({"day": "9"}, "id % 4 = 0")
+    lance.dataset(uri).optimize.compact_files()
+    lance.dataset(uri).optimize.optimize_indices()
+    return lance.dataset(uri).to_table(full_text_query="zulu").num_rows`;
+  const found = (py) => py.run(code, { uri: env.newUri(), rows: rows(0, 40, { text: 'zulu' }) });
+  expect([await found(same), await found(newest)]).toEqual([45, 40]);
+});

@@ -20,6 +20,7 @@ export interface Context {
   random: Random;
   /** Every compaction of this table leaves its indices to the fragment reuse index. */
   deferred: boolean;
+  stable: boolean;
 }
 
 const INDICES = [
@@ -116,8 +117,12 @@ export const MOVES: Record<string, [weight: number, draw: (context: Context) => 
       return { lancedb: (table) => table.createIndex(column, { config: lancedb.Index[type]() }) };
     },
   ],
-  // Over a fragment reuse index, optimize() empties indices, whoever wrote that index.
-  'LanceDB optimize': [2, ({ deferred }) => ({ lancedb: async (table) => deferred || table.optimize() })],
+  // Two faults of Lance 13 that need no commit of ours are kept out; see test/interop/lance-faults.test.ts. Over a
+  // fragment reuse index its compaction empties indices. With stable row ids its index upkeep revives old entries.
+  'LanceDB optimize': [
+    2,
+    ({ deferred, stable }) => ({ lancedb: async (table) => deferred || stable || table.optimize() }),
+  ],
 
   'pylance append': [
     3,
@@ -149,7 +154,10 @@ export const MOVES: Record<string, [weight: number, draw: (context: Context) => 
   ],
   'pylance add column': [1, () => ({ effect: addingExtra, pylance: ['ds.add_columns({"extra": "val + id"})'] })],
   'pylance drop column': [1, () => ({ effect: droppingExtra, pylance: ['ds.drop_columns(["extra"])'] })],
-  'pylance optimize indices': [2, () => ({ pylance: ['ds.optimize.optimize_indices()'] })],
+  'pylance optimize indices': [
+    2,
+    ({ stable }) => ({ pylance: ['stable or ds.optimize.optimize_indices()', { stable }] }),
+  ],
   'pylance compact': [
     2,
     ({ deferred }) => ({
