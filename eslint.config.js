@@ -64,5 +64,7 @@ export default defineConfig(
       '@typescript-eslint/no-unused-vars': ['error', { ignoreRestSiblings: true, argsIgnorePattern: '^_' }],
     },
   },
+  // Tests hand the package wrong input on purpose, and are not type-checked.
+  { files: ['test/**'], rules: { '@typescript-eslint/no-explicit-any': 'off' } },
   importRules,
 );

@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import ts from 'typescript';
 import { expect, test } from 'vitest';
+import type { ZodType } from 'zod';
 import { columnFunction } from '../../dist/contract/columns.js';
 import { lanceConfig } from '../../dist/contract/config.js';
 import { maintainPolicy } from '../../dist/contract/maintain.js';
@@ -89,7 +90,7 @@ test.each(Object.entries(OPTIONS))('%s gives the options and defaults of the cod
   }
   expect([...stated.keys()].filter((key) => !(key in fields))).toEqual([]);
 
-  for (const [key, field] of Object.entries<any>(fields)) {
+  for (const [key, field] of Object.entries<ZodType>(fields)) {
     if (key in jobOptions && page !== 'docs/writes.md' && !stated.get(key)) continue;
     expect(textOf(page), `the option ${key}`).toMatch(new RegExp(`\`${key}\`|\\b${key}[:,]`));
     const { data: byDefault } = field.safeParse(undefined);
