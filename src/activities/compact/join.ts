@@ -110,9 +110,8 @@ async function writeJoined(
   try {
     for (const source of sources) {
       const input = await open(join(store.uri, dataPath(source.files[0]!))).catch(() => undefined);
-      const read = await input?.read(buffer, 0, buffer.length, 0).finally(() => input.close());
-      const file =
-        read?.bytesRead === fileBytes(source) ? parseContainer(buffer.subarray(0, read.bytesRead)) : undefined;
+      const read = input && (await readAndClose(input, buffer));
+      const file = read?.length === fileBytes(source) ? parseContainer(read) : undefined;
       const fits = file?.globalBuffers.length === 1 && file.columns.length === (last ?? file).columns.length;
       if (!fits || file.descriptor.rows !== BigInt(source.physicalRows)) return undefined;
       await write(file.columns.flatMap((_, at) => writer.pages(file, at, at)));
@@ -127,6 +126,14 @@ async function writeJoined(
     return writer.size;
   } finally {
     await syncing;
+  }
+}
+
+async function readAndClose(input: FileHandle, buffer: Buffer): Promise<Buffer> {
+  try {
+    return buffer.subarray(0, (await input.read(buffer, 0, buffer.length, 0)).bytesRead);
+  } finally {
+    await input.close();
   }
 }
 
