@@ -1,6 +1,18 @@
+import { rmSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import * as lancedb from '@lancedb/lancedb';
-import { Field, FixedSizeList, Float16, Float32, Float64, makeData, makeVector, Table, Uint8 } from 'apache-arrow';
+import {
+  Field,
+  FixedSizeList,
+  Float16,
+  Float32,
+  Float64,
+  makeData,
+  makeVector,
+  Table,
+  tableFromArrays,
+  Uint8,
+} from 'apache-arrow';
 import { describe, expect, it } from 'vitest';
 import { readPartitions } from '../dist/activities/indices/vector.js';
 import { storedCoverage } from '../dist/lance/indices.js';
@@ -180,11 +192,24 @@ describe('createIndex', () => {
     expect(coverage(uri)).toEqual([[0, 1, 2, 3]]);
     expectNoStrays(uri);
   });
+});
 
-  it('builds many BTREE segments at once in one worker', async () => {
-    const uri = env.newUri();
-    await makeTable(uri, { fragments: 16, size: 10 });
-    expect((await create(uri, { segmentRows: 10 })).segmentsBuilt).toBe(16);
+describe('a worker with eight task slots', () => {
+  const wide = useLance({ maxConcurrentTasks: 8 });
+
+  it("builds many BTREE segments at once without exhausting Lance's memory pool", async () => {
+    const uri = wide.newUri();
+    const part = tableFromArrays({ id: Float64Array.from({ length: 200_000 }, Math.random) });
+    const native = await createTable(uri, part);
+    for (let at = 1; at < 8; at++) await native.add(part);
+    const job = await wide.lance.start.createIndex({
+      table: { uri },
+      column: 'id',
+      type: 'btree',
+      segmentRows: 200_000,
+    });
+    expect((await job.result()).segmentsBuilt).toBe(8);
+    expect((await wide.events(job.id, 'activityTaskStarted')).filter(({ attempt }) => attempt > 1)).toEqual([]);
   });
 });
 
@@ -208,6 +233,15 @@ describe('optimizeIndices', () => {
       changed: false,
       indices: Array(3).fill({ segmentsAfter: 2, fragmentsAfter: 6 }),
     });
+  });
+
+  it('reads none of the documents of a full-text index to extend it', async () => {
+    const uri = env.newUri();
+    const native = await makeTable(uri);
+    await native.createIndex('text', { config: lancedb.Index.fts() });
+    await native.add(rows(200, 10));
+    for (const path of filesOf(uri).filter((path) => path.includes('part_'))) rmSync(join(uri, path));
+    expect((await optimize(uri)).indices).toMatchObject([{ fragmentsAfter: 5 }]);
   });
 
   it('fills an index that was made on an empty table', async () => {

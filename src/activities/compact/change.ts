@@ -1,4 +1,5 @@
 // Rebases rewritten groups on the latest version.
+import pLimit from 'p-limit';
 import type { CompactOptions } from '../../contract/compact.js';
 import { LanceError } from '../../contract/failures.js';
 import type { JobOptions } from '../../contract/values.js';
@@ -23,6 +24,7 @@ import { lostRows, readSources, type Source } from './sources.js';
 
 /** With more of its rows gone, an output is not worth keeping. */
 const MOST_LOST_SHARE = 0.9;
+const PARALLEL_REMAPS = 2;
 
 export interface RewrittenGroup {
   task: RewriteTask;
@@ -74,15 +76,8 @@ export class Rewrites {
       throw new LanceError('DamagedTable', 'Nothing was committed, because the compaction would change the row count.');
     }
 
-    const successors = new Map<Segment, Segment>();
-    for (const live of new Set(landings.flatMap(({ remapped }) => remapped))) {
-      const moves = landings.flatMap(({ remapped, sources, written }) =>
-        remapped.includes(live) ? { sources, outputId: written[0]!.id } : [],
-      );
-      const successor = await this.#remaps.apply(live, moves, imports);
-      if (!successor) return { landed: [], neverRemap: true };
-      successors.set(live.segment, successor);
-    }
+    const successors = await this.#remapped(landings, imports);
+    if (!successors) return { landed: [], neverRemap: true };
     const carry = latest.stableRowIds ? withCoverageMoved : withReuseStep;
     const segments = carry(latest, indices, landings, imports).map((each) => successors.get(each) ?? each);
 
@@ -103,6 +98,20 @@ export class Rewrites {
       change: { next: latest.with({ fragments, segments }), operation: { case: 'rewrite', value } },
       landed: landings.map(({ at, outputs }) => ({ at, outputIds: outputs.map(({ id }) => id) })),
     };
+  }
+
+  /** The successor of each segment that is remapped, or `undefined` if one of them cannot be. */
+  async #remapped(landings: Landing[], imports: Imports): Promise<Map<Segment, Segment> | undefined> {
+    const successors = new Map<Segment, Segment>();
+    const segments = new Set(landings.flatMap(({ remapped }) => remapped));
+    await pLimit(PARALLEL_REMAPS).map(segments, async (live) => {
+      const moves = landings.flatMap(({ remapped, sources, written }) =>
+        remapped.includes(live) ? { sources, outputId: written[0]!.id } : [],
+      );
+      const successor = await this.#remaps.apply(live, moves, imports);
+      if (successor) successors.set(live.segment, successor);
+    });
+    return successors.size === segments.size ? successors : undefined;
   }
 
   async #landings(latest: Snapshot, indices: Indices, imports: Imports): Promise<Landing[]> {

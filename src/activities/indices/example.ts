@@ -1,11 +1,19 @@
 // LanceDB cannot be given a segment's settings or model, but its `optimize()` builds a new segment after the example of
 // one that a view lists. This arranges the view so that the call does that and nothing else.
 import { randomBytes } from 'node:crypto';
-import { create } from '@bufbuild/protobuf';
+import { create, toBinary } from '@bufbuild/protobuf';
+import { storeOfBase } from '../../lance/bases.js';
 import { addArrowFile } from '../../lance/engine.js';
 import { encodeBitmap } from '../../lance/format/bitmap.js';
-import { FieldSchema, SegmentSchema, type Segment } from '../../lance/format/lance_pb.js';
-import { newSegmentUuid } from '../../lance/format/paths.js';
+import { ContainerWriter, parseContainer } from '../../lance/format/container.js';
+import {
+  FieldSchema,
+  FileDescriptorSchema,
+  SegmentFileSchema,
+  SegmentSchema,
+  type Segment,
+} from '../../lance/format/lance_pb.js';
+import { newSegmentUuid, segmentFolder } from '../../lance/format/paths.js';
 import { kindOf } from '../../lance/indices.js';
 import { columnOf, nextFieldId, withDescendants } from '../../lance/schema.js';
 import { FLAGS, type Snapshot } from '../../lance/snapshot.js';
@@ -13,22 +21,58 @@ import { inTemporaryFolder, scratchTable, shownFragments, type ViewSpec } from '
 import { createIndex } from './settings.js';
 import { vectorSettings } from './vector.js';
 
-/** @param example `root` is where the segment's files lie. */
+interface Example {
+  /** Where the segment's files lie. */
+  root: string;
+  segment: Segment;
+}
+
 export function withExample<T>(
   spec: ViewSpec,
-  { root, segment }: { root: string; segment: Segment },
+  { root, segment }: Example,
   work: (spec: ViewSpec) => Promise<T>,
 ): Promise<T> {
   const kind = kindOf(segment)!;
   const shown = withoutCompaction(kind.holdsRowIds ? spec : withoutStableRowIds(spec), segment.fieldIds[0]!);
-  const listing = (coverage: number[]) => ({ root, segments: [{ ...segment, coverage: encodeBitmap(coverage) }] });
+  const listing = (coverage: number[], example: Example = { root, segment }) => ({
+    root: example.root,
+    segments: [{ ...example.segment, coverage: encodeBitmap(coverage) }],
+  });
   const guests = shown.guests ?? [];
   if (kind.vector) {
     return withDecoy(spec.snapshot, segment, (decoy) => work({ ...shown, guests: [...guests, decoy, listing([])] }));
   }
   // A scalar example that covers only a fragment which is gone gives a clean segment. No compaction reaches this id.
   const gone = Math.max(spec.snapshot.nextFragmentId, shownFragments(spec).at(-1)?.id ?? 0) + 2 ** 20;
-  return work({ ...shown, guests: [...guests, listing([gone])] });
+  const follow = (example?: Example) => work({ ...shown, guests: [...guests, listing([gone], example)] });
+  return kind.type === 'fts' ? withoutDocuments(spec, segment, follow) : follow();
+}
+
+/**
+ * Lance would read all of a full-text example only to drop it. A copy of its settings that lists no partitions serves as
+ * well. `work` gets nothing if the settings are stored in another way.
+ */
+async function withoutDocuments<T>(
+  spec: ViewSpec,
+  segment: Segment,
+  work: (empty?: Example) => Promise<T>,
+): Promise<T> {
+  const path = 'metadata.lance';
+  const store = await storeOfBase(spec.table, spec.snapshot, segment.baseId);
+  const stored = await store.get(`${segmentFolder(segment)}/${path}`);
+  const file = stored && parseContainer(stored);
+  const schema = file?.descriptor.schema;
+  if (!file || !schema?.metadata.partitions) return work();
+  const metadata = { ...schema.metadata, partitions: Buffer.from('[]') };
+  const descriptor = toBinary(FileDescriptorSchema, { ...file.descriptor, schema: { ...schema, metadata } });
+  const writer = new ContainerWriter();
+  const pages = file.columns.flatMap((_, at) => writer.pages(file, at, at));
+  const bytes = Buffer.concat([...pages, ...writer.finish(file, file.globalBuffers.with(0, descriptor))]);
+  return inTemporaryFolder(async (folder) => {
+    await folder.put(`${segmentFolder(segment)}/${path}`, bytes);
+    const files = [create(SegmentFileSchema, { path, size: BigInt(bytes.length) })];
+    return work({ root: folder.uri, segment: { ...segment, baseId: undefined, files } });
+  });
 }
 
 /** An index of row addresses is the same with and without stable row ids. */

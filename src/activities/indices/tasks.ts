@@ -41,9 +41,10 @@ export function trainingTask(
 
 /** New segments follow the largest, whose model has seen the most. `undefined` for a vector index not yet trained. */
 export function recipeLike(snapshot: Snapshot, { segments, kind, fieldIds }: Index): Recipe | undefined {
-  // Lance cannot follow an example of these types on a nested column, and they have no settings to keep.
+  // These types have no settings to keep. Lance cannot follow their example on a nested column, and reads an FM one whole.
   const plain = PLAIN_TYPES.find((type) => type === kind?.type);
-  if (plain && columnOf(snapshot, fieldIds[0]!) !== fieldIds[0]) return { settings: { type: plain, options: {} } };
+  if (plain && (plain === 'fm' || columnOf(snapshot, fieldIds[0]!) !== fieldIds[0]))
+    return { settings: { type: plain, options: {} } };
   const trained = segments.filter(
     ({ segment, coverage }) => !kind?.vector || segment.files.length > 0 || coverage.size > 0,
   );
