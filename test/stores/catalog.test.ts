@@ -133,9 +133,8 @@ describe('dir', () => {
     async (setting) => {
       const { config, properties } = dir({ root: scratchFolder(), ...setting } as Record<string, string>);
       const resolver = worker(config);
-      const declared = await Promise.all(
-        ['a', 'b', 'c'].map((name) => resolver.table(ref(name), { declareFor: 'job' })),
-      );
+      const declared = [];
+      for (const name of ['a', 'b', 'c']) declared.push(await resolver.table(ref(name), { declareFor: 'job' }));
       await resolver.undeclare(ref('b'), 'job');
       const db = await native(properties);
       expect(await db.tableNames()).toEqual(['a', 'c']);
