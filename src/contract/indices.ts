@@ -87,8 +87,11 @@ const OPTIONS_OF: Record<IndexType, readonly (keyof IndexOptions)[]> = {
   ivf_hnsw_sq: [...IVF, 'm', 'efConstruction'],
 };
 
-/** The most rows in an index segment. Lower it for more parallel tasks; each segment adds a little to every query. */
-const segmentRows = positiveInt.default(1_048_576);
+/** A vector query probes its partitions in every segment, so there a further segment costs almost a further query. */
+export const DEFAULT_SEGMENT_ROWS = { scalar: 2 ** 20, vector: 2 ** 23 };
+
+/** The most rows in an index segment; see {@link DEFAULT_SEGMENT_ROWS}. Lower it for more parallel tasks. */
+const segmentRows = positiveInt.optional();
 
 const indexDefinition = {
   /** The column, or a dotted path to a nested one. */

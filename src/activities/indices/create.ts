@@ -15,7 +15,15 @@ import { afterSetback } from '../job/setbacks.js';
 import { describeRequested, differenceFrom } from './definition.js';
 import { stillMatches, type BuiltSegment, type Recipe } from './segment.js';
 import { planSwap, swapChange, type Swap } from './swap.js';
-import { recipeLike, runSegmentTask, segmentRuns, segmentTask, trainingTask, type SegmentTask } from './tasks.js';
+import {
+  recipeLike,
+  rowsPerSegment,
+  runSegmentTask,
+  segmentRuns,
+  segmentTask,
+  trainingTask,
+  type SegmentTask,
+} from './tasks.js';
 import { isVectorType } from './settings.js';
 import { rowsToTrain, tooFewRows } from './vector.js';
 
@@ -59,7 +67,7 @@ export const createIndex: Operation<Input, State, SegmentTask, BuiltSegment, Cre
       (built) => stillMatches(built, latest) && built.fragmentIds.every((id) => wanted.has(id)),
     );
     for (const id of waiting.flatMap(({ fragmentIds }) => fragmentIds)) wanted.delete(id);
-    const runs = segmentRuns(latest.pick(wanted), input.segmentRows);
+    const runs = segmentRuns(latest.pick(wanted), rowsPerSegment(input.type, input.segmentRows));
     // An index on an empty table is one empty segment, which keeps its settings.
     if (runs.length + waiting.length === 0) runs.push([]);
 

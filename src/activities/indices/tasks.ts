@@ -1,4 +1,5 @@
 import { LanceError } from '../../contract/failures.js';
+import { DEFAULT_SEGMENT_ROWS } from '../../contract/indices.js';
 import { liveRows } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
 import type { Index } from '../../lance/indices.js';
@@ -9,7 +10,7 @@ import { sum, type Task, type TaskContext } from '../job/operation.js';
 import { fragmentTask, splitRuns } from '../job/runs.js';
 import { buildSegment, type BuiltSegment, type Recipe, type SegmentOrder } from './segment.js';
 import { partitionsFor, trainingSample } from './vector.js';
-import type { Settings } from './settings.js';
+import { isVectorType, type Settings } from './settings.js';
 
 const PLAIN_TYPES = ['btree', 'bitmap', 'label_list', 'fm'] as const;
 
@@ -17,6 +18,10 @@ export interface SegmentTask extends Task, SegmentOrder {
   fragmentIds: number[];
   /** It builds on a sample, and only its model is used. */
   trains?: true;
+}
+
+export function rowsPerSegment(type: string, given: number | undefined): number {
+  return given ?? DEFAULT_SEGMENT_ROWS[isVectorType(type) ? 'vector' : 'scalar'];
 }
 
 export function segmentRuns(fragments: readonly Fragment[], segmentRows: number): Fragment[][] {

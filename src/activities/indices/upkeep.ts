@@ -9,7 +9,7 @@ import { sum } from '../job/operation.js';
 import { byId, smallestTier } from '../job/runs.js';
 import type { Recipe } from './segment.js';
 import { planSwap, type Swap } from './swap.js';
-import { recipeLike, segmentRuns } from './tasks.js';
+import { recipeLike, rowsPerSegment, segmentRuns } from './tasks.js';
 import { partitionsFor, readPartitions, rowsToTrain, vectorSettings } from './vector.js';
 import type { Settings } from './settings.js';
 
@@ -21,7 +21,7 @@ const OUTGROWN = 4;
 const MOST_STALE_SHARE = 0.25;
 
 export interface UpkeepOptions {
-  segmentRows: number;
+  segmentRows?: number;
   numIndicesToMerge?: number;
   drainReuseIndex: boolean;
 }
@@ -47,7 +47,7 @@ export async function planUpkeep(
   index: Index,
   options: UpkeepOptions,
 ): Promise<Upkeep | undefined> {
-  const { segmentRows } = options;
+  const segmentRows = rowsPerSegment(index.kind!.type, options.segmentRows);
   const uncovered = latest.fragments.filter(({ id }) => !index.segmentOf.has(id));
   const like = recipeLike(latest, index);
   const settings = uncovered.length > 0 ? await settingsToRetrain(table, latest, index, like) : undefined;
@@ -57,7 +57,10 @@ export async function planUpkeep(
   }
   if (!like) return undefined;
 
-  const segments = new Set([...toMerge(index, uncovered, options), ...toDrain(latest, indices, index, options)]);
+  const segments = new Set([
+    ...toMerge(index, uncovered, { ...options, segmentRows }),
+    ...toDrain(latest, indices, index, options),
+  ]);
   if (uncovered.length + segments.size === 0) return undefined;
   for (const live of toHeal(index, sum(uncovered, liveRows))) segments.add(live);
   const { swap, replaced } = await planSwap(table, latest, indices, index, { uncovered, segments: [...segments] });
@@ -68,7 +71,7 @@ export async function planUpkeep(
 function toMerge(
   index: Index,
   uncovered: readonly Fragment[],
-  { segmentRows, numIndicesToMerge }: UpkeepOptions,
+  { segmentRows, numIndicesToMerge }: UpkeepOptions & { segmentRows: number },
 ): LiveSegment[] {
   const live = index.segments.filter(({ fragments }) => fragments.length > 0);
   const newRows = { rows: sum(uncovered, liveRows) };

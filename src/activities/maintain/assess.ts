@@ -85,7 +85,7 @@ function whyCreate(latest: Snapshot, spec: IndexSpec): Verdict {
 async function whyOptimize(
   table: TableWithBases,
   latest: Snapshot,
-  options: { segmentRows: number },
+  options: { segmentRows?: number },
 ): Promise<Verdict> {
   const indices = await readIndices(table, latest);
   const rows = sum(latest.fragments, liveRows);
