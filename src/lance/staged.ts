@@ -1,7 +1,7 @@
 // What a view made, in the JSON form that passes from a task to the commit through staging.
-import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fromBinary, toBinary } from '@bufbuild/protobuf';
+import { sync } from '../storage/local.js';
 import { collect } from '../storage/store.js';
 import { decodeFragment, encodeFragment } from './format/fragment.js';
 import { SegmentSchema, type Fragment, type Segment } from './format/lance_pb.js';
@@ -61,10 +61,7 @@ async function stage(
   files: { path: string; size: number }[],
 ): Promise<Staged> {
   // Lance does not sync what it writes. After a power cut, a task's result must not outlive its files.
-  for (const { path } of store.local ? files : []) {
-    const handle = await open(join(store.uri, path));
-    await handle.sync().finally(() => handle.close());
-  }
+  for (const { path } of store.local ? files : []) await sync(join(store.uri, path));
   return {
     root: viewRoot(folder),
     record: Buffer.from(record).toString('base64'),

@@ -156,7 +156,8 @@ async function readRange(file: string, { offset, length }: ByteRange): Promise<U
   }
 }
 
-async function sync(path: string): Promise<void> {
+/** Writes a file, or a folder's entries, through to the disk. */
+export async function sync(path: string): Promise<void> {
   const handle = await fs.open(path);
   await handle.sync().finally(() => handle.close());
 }
