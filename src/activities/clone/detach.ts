@@ -11,12 +11,13 @@ import type { Fragment } from '../../lance/format/lance_pb.js';
 import { segmentId } from '../../lance/format/paths.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { stagedFragment, stagedSegment, type Staged } from '../../lance/staged.js';
+import type { Store } from '../../storage/store.js';
 import type { Job } from '../job/job.js';
 import { sum, type Operation, type Task } from '../job/operation.js';
 import { fragmentTask, splitRuns } from '../job/runs.js';
 import { afterSetback } from '../job/setbacks.js';
 import { copyFragment, copySegment, isBorrowed } from './copies.js';
-import { readersOf, readHolds, releaseHold } from './holds.js';
+import { readersOf, readHolds, releaseHold, type Hold } from './holds.js';
 
 const TASK = { bytes: 512 * MB, fragments: 256 };
 
@@ -27,6 +28,8 @@ type CopyTask = Task & { fragmentIds: number[]; segment?: string };
 interface State {
   counts: Counts;
   setbacks: number;
+  /** The holds that the last round is to release. A retry could not count those that its forerunner released. */
+  holds?: number;
 }
 
 export const detachClone: Operation<Input, State, CopyTask, Staged[], DetachCloneResult> = {
@@ -50,7 +53,8 @@ export const detachClone: Operation<Input, State, CopyTask, Staged[], DetachClon
     }
     if (tasks.length > 0) return { activity: 'copying files', tasks, state };
     if (job.input.dryRun) return { state };
-    return { state: { ...state, counts: { ...state.counts, ...(await releaseHolds(job, latest)) } } };
+    const holds = sum(await holdsOf(job, latest), ({ holds }) => holds.length);
+    return holds > 0 ? { activity: 'releasing holds', tasks: [], state: { ...state, holds } } : { state };
   },
 
   async run({ table }, task, { pinned, newFolder, signal }) {
@@ -66,6 +70,11 @@ export const detachClone: Operation<Input, State, CopyTask, Staged[], DetachClon
   },
 
   async commit(job, { state, pinned, tasks }) {
+    if (state.holds) {
+      const { kept, holdKeptFor } = await releaseHolds(job, pinned);
+      const counts = { ...state.counts, holdsReleased: Math.max(0, state.holds - kept), holdKeptFor };
+      return { state: { ...state, counts }, more: false };
+    }
     const copies = (ofSegments: boolean): Staged[] =>
       tasks.flatMap(({ task, output = [] }) => ((task.segment !== undefined) === ofSegments ? output : []));
     const [fragments, segments] = [copies(false), copies(true)];
@@ -134,17 +143,24 @@ function withOwnSegments(latest: Snapshot, imports: Imports, copies: Staged[]): 
   return { change: { next: latest.with({ segments }), operation, partial: true }, receipt };
 }
 
-async function releaseHolds({ table }: Job, latest: Snapshot): Promise<Omit<Counts, 'bytesCopied'>> {
-  const outcome = { holdsReleased: 0, holdKeptFor: [] as string[] };
-  for (const base of latest.manifest.bases.filter(({ isTableRoot }) => isTableRoot)) {
+/** The clone's holds in each table that it lists as a base. */
+async function holdsOf({ table }: Job, { manifest }: Snapshot): Promise<{ source: Store; holds: Hold[] }[]> {
+  const found = [];
+  for (const base of manifest.bases.filter(({ isTableRoot }) => isTableRoot)) {
     const source = await table.openBase(base.uri);
     const holds = (await readHolds(source)).filter(({ uri }) => uri === table.store.uri);
-    const readers = holds.length > 0 ? await readersOf(table, source) : [];
+    if (holds.length > 0) found.push({ source, holds });
+  }
+  return found;
+}
+
+async function releaseHolds(job: Job, pinned: Snapshot): Promise<{ kept: number; holdKeptFor: string[] }> {
+  const outcome = { kept: 0, holdKeptFor: [] as string[] };
+  for (const { source, holds } of await holdsOf(job, pinned)) {
+    const readers = await readersOf(job.table, source);
     outcome.holdKeptFor.push(...readers.slice(0, 100));
-    for (const hold of readers.length > 0 ? [] : holds) {
-      await releaseHold(source, hold);
-      outcome.holdsReleased++;
-    }
+    if (readers.length > 0) outcome.kept += holds.length;
+    else for (const hold of holds) await releaseHold(source, hold);
   }
   return outcome;
 }

@@ -13,7 +13,7 @@ import type { Table } from '../../lance/table.js';
 import { readLatest } from '../../lance/versions.js';
 import { removeEmptyFolders } from '../../storage/local-folders.js';
 import { parseLocation } from '../../storage/location.js';
-import type { Store } from '../../storage/store.js';
+import { collect, type Store } from '../../storage/store.js';
 import { forEachManifest } from '../cleanup/holders.js';
 import { seenFrom } from './shallow.js';
 
@@ -37,6 +37,16 @@ export async function readHolds(source: Store): Promise<Hold[]> {
   return (await readBranches(source)).flatMap(({ name, parentVersion: version, metadata }) => {
     const { [URI_KEY]: uri, [REF_KEY]: ref = '' } = metadata;
     return uri === undefined ? [] : { name, version, uri, ref };
+  });
+}
+
+/** Also those whose clone ended before it wrote the branch's entry. Their manifests alone keep files from cleanup. */
+export async function holdsFor(source: Store, target: TableRef, uri: string): Promise<Hold[]> {
+  const [listed, folders] = await Promise.all([readHolds(source), collect(source.folders(TREE))]);
+  const names = new Set([...listed.map(({ name }) => name), ...folders]);
+  return [...names].flatMap((name) => {
+    const hold = holdFor(target, uri, Number(name.split('-v').at(-1)));
+    return hold.name === name ? hold : [];
   });
 }
 

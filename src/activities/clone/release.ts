@@ -5,7 +5,7 @@ import { describeTable } from '../../contract/markdown.js';
 import type { Table } from '../../lance/table.js';
 import type { Job } from '../job/job.js';
 import type { Operation, Task } from '../job/operation.js';
-import { readersOf, readHolds, releaseHold, type Hold } from './holds.js';
+import { holdsFor, readersOf, readHolds, releaseHold, type Hold } from './holds.js';
 
 type Input = z.output<typeof releaseCloneInput>;
 
@@ -17,9 +17,9 @@ export const releaseClone: Operation<Input, Hold[], Task & { hold: Hold }, null,
   async plan(job) {
     const { table, input } = job;
     const clone = await findClone(job);
-    const holds = (await readHolds(table.store)).filter(({ uri, ref }) =>
-      clone ? uri === clone.store.uri : ref === describeTable(input.target),
-    );
+    const holds = clone
+      ? await holdsFor(table.store, input.target, clone.store.uri)
+      : (await readHolds(table.store)).filter(({ ref }) => ref === describeTable(input.target));
     for (const { uri } of input.force ? [] : holds) {
       // A table that has left its catalog may live on under another name.
       const readers = await readersOf(clone ?? { store: await table.openBase(uri) }, table.store);
