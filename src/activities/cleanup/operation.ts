@@ -38,13 +38,9 @@ interface State {
   counts: Counts;
 }
 
+type FileTask = Task & { files: Garbage['files'] };
 type CleanupTask = Task &
-  (
-    | { read: number[] }
-    | { versions: Garbage['versions'] }
-    | { files: Garbage['files'] }
-    | { deadJob: Garbage['deadJobs'][number] }
-  );
+  ({ read: number[] } | { versions: Garbage['versions'] } | FileTask | { deadJob: Garbage['deadJobs'][number] });
 
 type Plan = Round<State, CleanupTask> | { state: State };
 
@@ -84,6 +80,13 @@ export const cleanup: Operation<Input, State, CleanupTask, Reading | Partial<Cou
     return { state: { ...state, counts }, more: state.garbage.files.length > 0 };
   },
 
+  // Once their manifests are gone, a later cleanup would have to leave these files alone for a week.
+  async whenFull(job, { garbage, retention }) {
+    if (!garbage?.files.length) return;
+    const { snapshot: latest } = await requireLatest(job.table);
+    for (const { files } of await fileTasksNow(job, latest, garbage, retention!)) await deleteFiles(job, files);
+  },
+
   result: ({ counts }, { dryRun }) => ({
     ...counts,
     changed: !dryRun && counts.versionsRemoved + counts.filesRemoved + counts.stagingRemoved > 0,
@@ -115,19 +118,18 @@ async function planDeleting(job: Job, latest: Snapshot, state: State & { garbage
     const rest = { ...garbage, versions: [], deadJobs: [] };
     return { activity: 'deleting versions', tasks: first, state: { ...state, counts, garbage: rest } };
   }
-  const needed = await neededSinceSurvey(job, latest, garbage.kept, state.retention!);
-  const tasks = fileTasks(garbage.files.filter(({ path }) => !needed.covers(path)));
+  const tasks = await fileTasksNow(job, latest, garbage, state.retention!);
   const next = { ...state, counts, garbage: { ...garbage, files: [] } };
   return tasks.length > 0 ? { activity: 'deleting files', tasks, state: next } : { state: next };
 }
 
-/** What the versions that were spared or made since the survey list, and all holders as they are now. */
-async function neededSinceSurvey(
+/** Spares what is listed by the versions that stayed or were made since the survey, and by all holders as they are now. */
+async function fileTasksNow(
   { table, ref }: Job,
   latest: Snapshot,
-  surveyed: readonly number[],
+  { files, kept: surveyed }: Garbage,
   { nowMs, naming }: Retention,
-): Promise<Listed> {
+): Promise<FileTask[]> {
   const holders = await readHolders(table, nowMs, ref.id);
   const needed = (await neededOutsideHistory(table, holders)).add(latest);
   const stored = (await collect(versionNames(table))).map(({ version }) => version);
@@ -135,7 +137,7 @@ async function neededSinceSurvey(
   for (const version of surveyed) others.delete(version);
   const paths = [...others].map((version) => manifestPath(version, naming));
   await forEachManifest(table, paths, (snapshot) => needed.add(snapshot));
-  return needed;
+  return fileTasks(files.filter(({ path }) => !needed.covers(path)));
 }
 
 /** Lance checks that a version exists and then tags it. One that was tagged between the two looks here is put back. */
@@ -202,7 +204,7 @@ function versionTasks({ versions: all, deadJobs }: Garbage): CleanupTask[] {
   ];
 }
 
-function fileTasks(all: Garbage['files']): CleanupTask[] {
+function fileTasks(all: Garbage['files']): FileTask[] {
   return splitRuns(all, () => [1 / DELETING.objects]).map((files) => task(`delete ${files.length} files`, { files }));
 }
 

@@ -60,7 +60,8 @@ export class Driver {
   async commit(request: CommitStepRequest): Promise<Step> {
     const job = await this.jobs.open(request.job, { fresh: true });
     return withoutZombieTraces(job, async () => {
-      const next = await this.#commitRound(job, await this.#tasksOf(job, request.round), request);
+      const record = await this.#tasksOf(job, request.round);
+      const next = await this.#commitRound(job, record, request).catch(failAfterLastWork(job, record));
       return this.#advance(job, request.round + 1, next, false);
     });
   }
@@ -84,9 +85,11 @@ export class Driver {
   async #advance(job: Job, firstRound: number, first: RoundRecord, planning: boolean): Promise<Step> {
     for (let [round, record] = [firstRound, first]; ; round++) {
       if (!record.tasks) return done(job, record, planning);
-      if (!isSmall(record) || !(await this.#runTasksHere(job, round, record))) return handOver(job, round, record);
+      const fail = failAfterLastWork(job, record);
+      const ran = isSmall(record) && (await this.#runTasksHere(job, round, record).catch(fail));
+      if (!ran) return handOver(job, round, record);
       cancellationSignal().throwIfAborted();
-      record = await this.#commitRound(job, record, { round, failures: [] });
+      record = await this.#commitRound(job, record, { round, failures: [] }).catch(fail);
     }
   }
 
@@ -226,6 +229,13 @@ function endIfRepeated(job: Job, state: unknown): (error: unknown) => { state: u
     if (!(error instanceof Repeated)) throw error;
     job.tally = { ...job.tally, repeatedVersion: error.version };
     return { state, more: false };
+  };
+}
+
+function failAfterLastWork(job: Job, { state }: TasksRecord): (error: unknown) => Promise<never> {
+  return async (error) => {
+    if (error instanceof LanceError && error.type === 'StorageFull') await job.operation.whenFull?.(job, state);
+    throw error;
   };
 }
 

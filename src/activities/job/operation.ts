@@ -71,6 +71,8 @@ export interface Operation<Input extends JobOptions, State, T extends Task, Outp
   run(job: Job<Input>, task: T, context: TaskContext<State>): Promise<Output>;
   /** Commits through `job.commit`. With `more`, the job goes on with `plan`. */
   commit(job: Job<Input>, round: FinishedRound<State, T, Output>): Promise<{ state: State; more: boolean }>;
+  /** Finishes what it can without space, before the job fails for a full disk. No task of the round is running. */
+  whenFull?(job: Job<Input>, state: State): Promise<void>;
   /** The operation's own part of the result. It may throw `PartlyFailed`. */
   result(state: State, input: Input): Omit<Result, keyof JobResult>;
 }
