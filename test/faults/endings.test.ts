@@ -9,7 +9,7 @@ import { expectNoStrays, latestOf, open, operationsSince, rewriteLatest, rows, v
 import { LONG, Random } from './support/random.js';
 import { Plot, SABOTAGED, type Call } from './support/saboteur.js';
 import { BEFORE, PIPELINES, prepare, SCENARIOS, soundRows } from './support/scenarios.js';
-import { isManifestPut } from './support/store-calls.js';
+import { isManifestPut, WRITES } from './support/store-calls.js';
 
 const env = useLance({ maxConcurrentTasks: 100 }, { ...PIPELINES, ...SABOTAGED });
 const APPEND = SCENARIOS['append in one activity'];
@@ -71,6 +71,30 @@ describe('a job that ends badly says what became of its commit', () => {
       new Plot(folder).around = () => Promise.reject(new LanceError('PermissionDenied', '403'));
     });
     expect(await outcomeOf(handle)).toMatchObject({ type: 'OutcomeUnknown', message: expect.stringContaining('403') });
+  });
+});
+
+it('deletes the files of the versions that a cleanup has removed, also when the disk fills between the two', async () => {
+  const { uri, handle } = await interrupted(SCENARIOS.cleanup, 'fill disk', putOf(/round-1\.json/), () => {});
+  expect((await outcomeOf(handle)).type).toBe('StorageFull');
+  expect([versionsOf(uri).length, await soundRows(uri)]).toEqual([1, BEFORE]);
+  expectNoStrays(uri);
+});
+
+describe("a clone's hold", () => {
+  const atEntry = ({ method, path }: Call) => WRITES.includes(method) && path.includes('/_refs/branches/');
+
+  it('counts as released when the attempt that released it died', async () => {
+    const { handle } = await interrupted(SCENARIOS.detachClone, 'crash', atEntry, () => {});
+    expect(await handle.result()).toMatchObject({ holdsReleased: 1 });
+  });
+
+  it('can be released when the clone failed halfway through placing it', async () => {
+    const { source, uri, handle, plot } = await interrupted(SCENARIOS.clone, 'fill disk', atEntry, () => {});
+    expect((await outcomeOf(handle)).type).toBe('StorageFull');
+    await plot.wake();
+    const released = await env.lance.releaseClone({ table: { uri: source }, target: { uri } });
+    expect([released.holdsReleased, existsSync(join(source, 'tree'))]).toEqual([1, false]);
   });
 });
 

@@ -1,6 +1,6 @@
 // One small job of each kind, with the rows that it has to leave.
 import { cpSync, existsSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import * as lancedb from '@lancedb/lancedb';
 import { readShard, stageRows } from 'temporal-lance';
@@ -27,6 +27,7 @@ const NEW = rows(100, 3, { day: 3 });
 /** A task a row, which is too many for one activity. */
 const apart = { sources: [{ rows: NEW }], bytesPerFragment: 1 };
 const replaced = [...BEFORE.filter(({ day }) => day !== 3), ...NEW];
+const RELEASED = { changed: true, holdsReleased: 1 };
 
 interface Scenario {
   workflow: string;
@@ -35,7 +36,9 @@ interface Scenario {
   after?: object[];
   /** The job's table is `made`. */
   creates?: true;
-  stable?: true;
+  /** The job starts with a clone at `made`. */
+  cloned?: true;
+  variant?: 'plain' | 'stable' | 'btree' | 'compacted';
   result?: object;
 }
 
@@ -61,7 +64,9 @@ export const SCENARIOS: Record<string, Scenario> = {
     { after: replaced },
   ),
   'compact, with new segments': job('lanceCompact', { targetRows: 12 }),
-  'compact, with stable row ids': job('lanceCompact', {}, { stable: true }),
+  'compact, with stable row ids': job('lanceCompact', {}, { variant: 'stable' }),
+  'compact, with a remapped segment': job('lanceCompact', {}, { variant: 'btree', result: { segmentsBuilt: 0 } }),
+  'compact, with a reuse index': job('lanceCompact', { deferIndexRemap: true }),
   createIndex: job('lanceCreateIndex', { column: 'tags', type: 'label_list', segmentRows: 8 }),
   optimizeIndices: job('lanceOptimizeIndices', {}),
   mergeColumns: job(
@@ -71,25 +76,36 @@ export const SCENARIOS: Record<string, Scenario> = {
   ),
   'scan steps': job('scan', {}, { result: { results: [BEFORE.length] } }),
   clone: { workflow: 'lanceClone', input: (target) => ({ target }), creates: true },
-  cleanup: job('lanceCleanup', { olderThan: 0 }),
+  detachClone: { workflow: 'lanceDetachClone', input: (table) => ({ table }), cloned: true, result: RELEASED },
+  releaseClone: {
+    workflow: 'lanceReleaseClone',
+    input: (target) => ({ target, force: true }),
+    cloned: true,
+    result: RELEASED,
+  },
+  cleanup: job('lanceCleanup', { olderThan: 0 }, { variant: 'compacted' }),
   maintain: job('lanceMaintain', { policy: { cleanup: { olderThan: 0 } } }),
   inspect: job('lanceInspect', {}, { result: { rows: BEFORE.length } }),
 };
 
 const originals = new Map<string, Promise<unknown>>();
 
-/** A folder of its own with the table of {@link BEFORE}: four fragments, an index on three, and a deletion. */
-export async function prepare(env, { stable, creates, input, workflow }: Scenario) {
-  const original = join(env.folder, `original-${stable}.lance`);
-  if (!originals.has(original)) originals.set(original, makeOriginal(original, stable));
-  await originals.get(original);
+/** A folder of its own with the table of {@link BEFORE}. `uri` is the table that the job works on. */
+export async function prepare(env, { variant, creates, cloned, input, workflow }: Scenario) {
   const folder = env.newUri().replace('.lance', '');
   const [source, made] = [join(folder, 'table.lance'), join(folder, 'made.lance')];
-  cpSync(original, source, { recursive: true });
-  const args = [{ table: { uri: source }, ...input({ uri: made }) }];
-  const start = (workflowId = crypto.randomUUID()) =>
-    env.client.workflow.start(workflow, { workflowId, taskQueue: env.taskQueue, args });
-  return { folder, source, uri: creates ? made : source, start };
+  await copyOriginal(env, source, variant);
+  const args = { table: { uri: source }, ...input({ uri: made }) };
+  if (cloned) await (await starter(env, 'lanceClone', { table: { uri: source }, target: { uri: made } })()).result();
+  return { folder, source, uri: creates ? made : args.table.uri, start: starter(env, workflow, args) };
+}
+
+/** The same for a table that is a folder in the root of a catalog. */
+export async function prepareInCatalog(env, catalog: string, { variant, creates, input, workflow }: Scenario) {
+  const uri = env.newUri();
+  if (!creates) await copyOriginal(env, uri, variant);
+  const table = { catalog, id: [basename(uri, '.lance')] };
+  return { folder: uri, source: undefined, uri, start: starter(env, workflow, { table, ...input(table) }) };
 }
 
 /** The rows of the latest version, once every version has been read in full and the index has answered right. */
@@ -106,9 +122,27 @@ export async function soundRows(uri: string) {
   return found;
 }
 
-async function makeOriginal(uri: string, stable = false) {
-  const table = await makeTable(uri, { fragments: 3, size: 6, stable });
+function starter({ client, taskQueue }, workflow: string, input: object) {
+  return (workflowId = crypto.randomUUID()) =>
+    client.workflow.start(workflow, { workflowId, taskQueue, args: [input] });
+}
+
+async function copyOriginal(env, uri: string, variant: Scenario['variant'] = 'plain') {
+  const original = join(env.folder, `original-${variant}.lance`);
+  if (!originals.has(original)) originals.set(original, makeOriginal(original, variant));
+  await originals.get(original);
+  cpSync(original, uri, { recursive: true });
+}
+
+/** Four fragments, an index on three, and a deletion. Only a segment over all rows, none deleted, is remapped. */
+async function makeOriginal(uri: string, variant: Scenario['variant']) {
+  const table = await makeTable(uri, { fragments: variant === 'btree' ? 0 : 3, size: 6, stable: variant === 'stable' });
+  if (variant === 'btree') {
+    for (const part of [BEFORE.slice(0, 12), BEFORE.slice(12)]) await table.add(part);
+    return table.createIndex('day', { config: lancedb.Index.btree() });
+  }
   await table.createIndex('day', { config: lancedb.Index.bitmap() });
   await table.add(rows(18, 6));
   await table.delete('id = 5');
+  if (variant === 'compacted') await table.optimize();
 }

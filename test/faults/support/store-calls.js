@@ -1,4 +1,5 @@
-// Puts a hook around each call that a worker makes to a store or a REST catalog.
+// Puts a hook around each call that a worker makes to a store or a catalog.
+import { DirCatalog } from '../../../dist/catalog/dir.js';
 import { RestClient } from '../../../dist/catalog/rest-client.js';
 import { CloudStore } from '../../../dist/storage/cloud.js';
 import { LocalStore } from '../../../dist/storage/local.js';
@@ -38,6 +39,13 @@ export function aroundCatalogCalls(around) {
   RestClient.prototype.call = function (call, expected) {
     return around({ method: call.action, path: call.id.join('.') }, () => original.call(this, call, expected));
   };
+  // A directory catalog reads through a store, and writes through LanceDB.
+  for (const method of ['declare', 'deregister']) {
+    const write = DirCatalog.prototype[method];
+    DirCatalog.prototype[method] = function (id) {
+      return around({ method, path: id.join('.') }, () => write.call(this, id));
+    };
+  }
 }
 
 export const isManifestPut = ({ method, path }) =>
