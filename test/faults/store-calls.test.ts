@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { basename, join } from 'node:path';
+import { ActivityFailure } from '@temporalio/client';
 import pLimit from 'p-limit';
 import { afterAll, expect, it } from 'vitest';
 import { WORKFLOW_TYPES } from '../../dist/contract/names.js';
@@ -60,7 +61,9 @@ const faultsAt = ({ method }: Call): Fault[] =>
 const kindOf = (folder: string, { method, path }: Call) =>
   `${method} ${path.slice(folder.length).replace(/[\w-]*[\da-f]{8}[\w-]*|(?<=\/\d+\.)[\w-]{8}(?=\.json)/g, '*')}`;
 
-const outcomeOf = (handle) => handle.result().catch(({ cause }) => cause);
+/** A user's own activity fails the workflow as it is, with our failure inside. */
+const outcomeOf = (handle) =>
+  handle.result().catch(({ cause }) => (cause instanceof ActivityFailure ? cause.cause : cause));
 const historyOf = (uri: string) => versionsOf(uri).map(({ version, operation }) => `${version} ${operation}`);
 
 /** A result without what differs between two runs: times, sizes, names, and the tries that a commit took. */
