@@ -1,4 +1,6 @@
+import { randomUUID } from 'node:crypto';
 import { LanceError } from '../contract/failures.js';
+import { STAGING } from '../lance/format/paths.js';
 import { removeEmptyTable } from '../storage/local-folders.js';
 import { retrying } from '../storage/retry.js';
 import type { Store } from '../storage/store.js';
@@ -73,8 +75,16 @@ export async function undeclare(catalog: Catalog, id: string[], jobId: string, o
 export async function assertNotLeaving(store: Store): Promise<void> {
   if (!(await readMarker(store)).startsWith(LEAVING)) return;
   const announcedMs = (await store.head(RESERVED_MARKER))?.modifiedMs ?? 0;
-  if (Date.now() - announcedMs > ABANDONED_AFTER_MS) return;
+  if ((await storeClock(store)) - announcedMs > ABANDONED_AFTER_MS) return;
   throw new LanceError('Unavailable', `The job that declared ${store.uri} has failed and is deregistering it.`);
+}
+
+/** The time by the store, which stamped the marker. A worker's own clock may be minutes off. */
+async function storeClock(store: Store): Promise<number> {
+  const path = `${STAGING}/.clock-${randomUUID()}`;
+  await store.put(path, new Uint8Array());
+  const stamped = await store.head(path).finally(() => store.delete([path]));
+  return stamped?.modifiedMs ?? 0;
 }
 
 async function readMarker(store: Store): Promise<string> {

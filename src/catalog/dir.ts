@@ -1,6 +1,7 @@
 import { pathToFileURL } from 'node:url';
 import type { Connection, Table } from '@lancedb/lancedb';
 import { LanceError, messageOf } from '../contract/failures.js';
+import { readLatest } from '../lance/versions.js';
 import { collect, isEmpty, type Store } from '../storage/store.js';
 import { fixedOptions, type Stores } from '../storage/stores.js';
 import { DEREGISTERED_MARKER, joinId, propertiesUnder, type Catalog, type Description } from './catalog.js';
@@ -11,6 +12,9 @@ const SUFFIX = '.lance';
 const MANIFEST = '__manifest';
 /** LanceDB cannot only declare a table. A create with this file version declares it, and stops before any write. */
 const DECLARE_ONLY = 'declare-only';
+/** Keys of the manifest's table metadata. Any value but these asks for something that this package cannot do. */
+const TO_READ = { 'lance.namespace.manifest.reader_feature_flags': '0', table_version_management: 'false' };
+const TO_WRITE = { ...TO_READ, 'lance.namespace.manifest.writer_feature_flags': '0' };
 
 interface Entry {
   object_id: string;
@@ -28,6 +32,8 @@ export class DirCatalog implements Catalog {
   readonly #hasManifest: boolean;
   /** Whether `<name>.lance` in the root is a table without an entry in the manifest. */
   readonly #listsFolders: boolean;
+  /** Whether entries count for tables in the root. */
+  readonly #hasRootEntries: boolean;
 
   constructor(
     private readonly name: string,
@@ -38,12 +44,19 @@ export class DirCatalog implements Catalog {
     this.#root = stores.open(properties.root!, fixedOptions(this.#storageOptions));
     this.#hasManifest = properties.manifest_enabled?.toLowerCase() !== 'false';
     this.#listsFolders = properties.dir_listing_enabled?.toLowerCase() !== 'false';
+    this.#hasRootEntries = !this.#listsFolders || properties.dir_listing_to_manifest_migration_enabled === 'true';
   }
 
   async describe(id: string[]): Promise<Description | undefined> {
     const objectId = joinId(id, DELIMITER);
     const byFolder = id.length === 1 && this.#listsFolders;
-    const byEntry = !byFolder || this.properties.dir_listing_to_manifest_migration_enabled === 'true';
+    const byEntry = id.length > 1 || this.#hasRootEntries;
+    if (!byEntry) {
+      // As in Lance, such a table does not need a manifest that can be read.
+      await this.#checkManifest(TO_READ).catch((error: LanceError) => {
+        if (error.type !== 'PermissionDenied' && error.type !== 'DamagedTable') throw error;
+      });
+    }
     const [entry] = byEntry ? await this.#entries(`object_type = 'table' AND object_id = ${literal(objectId)}`) : [];
     const folder = entry?.location ?? (byFolder && (await this.#isTable(objectId + SUFFIX)) && objectId + SUFFIX);
     return folder ? { location: this.#root.child(folder).uri, storageOptions: this.#storageOptions } : undefined;
@@ -52,6 +65,7 @@ export class DirCatalog implements Catalog {
   /** Missing namespaces are created: Lance would accept the table without them, and no listing would find it. */
   async declare(id: string[]): Promise<Description | undefined> {
     await this.#checkNew(id);
+    await this.#checkManifest(TO_WRITE);
     const [lancedb, arrow] = await Promise.all([import('@lancedb/lancedb'), import('apache-arrow')]);
     const schema = new arrow.Schema([new arrow.Field('unused', new arrow.Int8())]);
     const namespace = id.slice(0, -1);
@@ -75,7 +89,7 @@ export class DirCatalog implements Catalog {
 
   /** LanceDB can only drop, which would delete what a racing writer has just put into the folder. */
   async deregister(id: string[]): Promise<void> {
-    await this.#withManifest((manifest) => manifest.delete(`object_id = ${literal(joinId(id, DELIMITER))}`));
+    await this.#withManifest(TO_WRITE, (manifest) => manifest.delete(`object_id = ${literal(joinId(id, DELIMITER))}`));
   }
 
   async *tables(namespace: string[]): AsyncIterable<string[]> {
@@ -84,9 +98,12 @@ export class DirCatalog implements Catalog {
     if (prefix && entries.length === 0) {
       throw new LanceError('InvalidInput', `The catalog "${this.name}" has no namespace "${namespace.join('.')}".`);
     }
-    const folders = new Map(entries.map(({ object_id, location }) => [object_id, location]));
+    const counted = entries.filter(({ object_id }) => this.#hasRootEntries || object_id.includes(DELIMITER));
+    const folders = new Map(counted.map(({ object_id, location }) => [object_id, location]));
+    const registered = new Set(folders.values());
     for (const folder of !prefix && this.#listsFolders ? await collect(this.#root.folders('')) : []) {
-      if (folder.endsWith(SUFFIX)) folders.set(folder.slice(0, -SUFFIX.length), folder);
+      const name = folder.slice(0, -SUFFIX.length);
+      if (folder.endsWith(SUFFIX) && !registered.has(folder) && !folders.get(name)) folders.set(name, folder);
     }
     for (const objectId of [...folders.keys()].sort()) {
       const folder = folders.get(objectId);
@@ -131,13 +148,38 @@ export class DirCatalog implements Catalog {
 
   async #entries(predicate: string): Promise<Entry[]> {
     const columns = ['object_id', 'object_type', 'location'];
-    const rows = await this.#withManifest((manifest) => manifest.query().where(predicate).select(columns).toArray());
-    return (rows ?? []) as Entry[];
+    const rows = await this.#withManifest(TO_READ, (manifest) =>
+      manifest.query().where(predicate).select(columns).toArray(),
+    );
+    // A location is stored as it was registered, perhaps with a slash too many.
+    return ((rows ?? []) as Entry[]).map(({ object_id, object_type, location }) => ({
+      object_id,
+      object_type,
+      location: location && location.split('/').filter(Boolean).join('/'),
+    }));
   }
 
-  async #withManifest<T>(use: (manifest: Table) => Promise<T>): Promise<T | undefined> {
+  /** Whether there is a manifest. Throws if its metadata differs from `understood`. */
+  async #checkManifest(understood: Record<string, string>): Promise<boolean> {
+    const latest = this.#hasManifest && (await readLatest({ store: this.#root.child(MANIFEST) }));
+    if (!latest) return false;
+    for (const [key, usual] of Object.entries(understood)) {
+      const value = latest.snapshot.manifest.tableMetadata[key] ?? usual;
+      if (value === usual) continue;
+      throw new LanceError(
+        'UnsupportedTable',
+        `The catalog "${this.name}" has ${key}=${value}, which this release does not support. Reach it through a REST server.`,
+      );
+    }
+    return true;
+  }
+
+  async #withManifest<T>(
+    understood: Record<string, string>,
+    use: (manifest: Table) => Promise<T>,
+  ): Promise<T | undefined> {
+    if (!(await this.#checkManifest(understood))) return undefined;
     const store = this.#root.child(MANIFEST);
-    if (!this.#hasManifest || (await isEmpty(store.names('_versions')))) return undefined;
     const { connect } = await import('@lancedb/lancedb');
     const storageOptions = await store.lanceOptions();
     let db: Connection | undefined;

@@ -24,6 +24,7 @@ const MEANING_OF_CODE: Partial<Record<number, Meaning>> = {
   16: 'denied',
   17: 'transient',
   18: 'broken',
+  19: 'invalid',
   21: 'transient',
 };
 

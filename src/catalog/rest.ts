@@ -40,8 +40,15 @@ export class RestCatalog implements Catalog {
   }
 
   async declare(id: string[], jobId: string): Promise<Description | undefined> {
-    const body = { ...this.wants, properties: { [DECLARED_BY]: jobId } };
-    const reply = await this.#client.call({ of: 'table', id, action: 'declare', body, reply: tableReply }, ['exists']);
+    const declare = (properties?: object) => {
+      const body = { ...this.wants, properties };
+      return this.#client.call({ of: 'table', id, action: 'declare', body, reply: tableReply }, ['exists']);
+    };
+    // A catalog that cannot keep properties may refuse them.
+    const reply = await declare({ [DECLARED_BY]: jobId }).catch((error: LanceError) => {
+      if (error.type !== 'InvalidInput') throw error;
+      return declare();
+    });
     return reply && this.#description(id, reply);
   }
 
@@ -50,7 +57,7 @@ export class RestCatalog implements Catalog {
   }
 
   /** Catalogs with fixed levels refuse to list tables above the last level, and namespaces on it. */
-  async *tables(namespace: string[]): AsyncIterable<string[]> {
+  async *tables(namespace: string[], seen = new Set<string>()): AsyncIterable<string[]> {
     const tables = await this.#list(namespace, 'table/list');
     const children = await this.#list(namespace, 'list');
     if (!tables && !children) {
@@ -62,16 +69,20 @@ export class RestCatalog implements Catalog {
       const call = { of: 'namespace', id: namespace, action: 'describe', reply: z.unknown() } as const;
       await retrying(() => this.#client.call(call, ['invalid']));
     }
-    for (const table of tables ?? []) yield [...namespace, table];
-    for (const child of children ?? []) yield* this.tables([...namespace, child]);
+    for (const id of tables ?? []) {
+      const key = JSON.stringify(id);
+      if (!seen.has(key)) yield id;
+      seen.add(key);
+    }
+    for (const child of children ?? []) yield* this.tables(child, seen);
   }
 
   close(): void {
     this.#client.close();
   }
 
-  /** The sorted names of all pages, or `undefined` if the catalog has no such list. */
-  async #list(id: string[], action: string): Promise<string[] | undefined> {
+  /** The sorted ids of all pages, or `undefined` if the catalog has no such list. */
+  async #list(id: string[], action: string): Promise<string[][] | undefined> {
     const pages: string[][] = [];
     let token: string | null | undefined;
     do {
@@ -82,8 +93,14 @@ export class RestCatalog implements Catalog {
       pages.push(page.tables ?? page.namespaces ?? []);
       token = page.page_token;
     } while (token);
-    // Some servers answer with whole ids.
-    return [...new Set(pages.flat().map((name) => name.split(this.#client.delimiter).at(-1)!))].sort();
+    // The spec has a server answer with whole ids, of tables at any depth. Lance's own gives the names of one level.
+    const { delimiter } = this.#client;
+    const ids = pages.flat().map((name) => {
+      const parts = name.split(delimiter);
+      const whole = parts.length > id.length && id.every((part, level) => part === parts[level]);
+      return (whole ? parts : [...id, parts.at(-1)!]).join(delimiter);
+    });
+    return [...new Set(ids)].sort().map((joined) => joined.split(delimiter));
   }
 
   #description(id: string[], reply: z.output<typeof tableReply>): Description {
@@ -110,18 +127,19 @@ function managedVersions(client: RestClient, id: string[], store: Store): Manage
     return final;
   }
 
-  return {
-    async latest() {
-      const query = { descending: 'true', limit: '1' };
-      const reply = z.object({ versions: z.array(tableVersion) });
-      const page = await retrying(() =>
-        client.call({ of: 'table', id, action: 'version/list', query, reply }, ['noTable']),
-      );
-      const latest = page?.versions[0];
-      return latest && { version: latest.version, path: await finalPath(latest.manifest_path) };
-    },
+  const latest: ManagedVersions['latest'] = async () => {
+    const query = { descending: 'true', limit: '1' };
+    const reply = z.object({ versions: z.array(tableVersion) });
+    const page = await retrying(() =>
+      client.call({ of: 'table', id, action: 'version/list', query, reply }, ['noTable']),
+    );
+    const newest = page?.versions[0];
+    return newest && { version: newest.version, path: await finalPath(newest.manifest_path) };
+  };
 
-    /** One attempt: a second could not tell its own version from a rival's, and would delete the staged manifest. */
+  return {
+    latest,
+
     async create(version, path, manifest) {
       const staged = `${path}-${randomUUID()}`;
       await store.put(staged, manifest);
@@ -136,8 +154,15 @@ function managedVersions(client: RestClient, id: string[], store: Store): Manage
         'exists',
         'conflict',
       ]);
-      await (created ? finalPath(created.version?.manifest_path ?? staged) : store.delete([staged]));
-      return created !== undefined;
+      if (created) {
+        await finalPath(created.version?.manifest_path ?? staged);
+        return true;
+      }
+      // A gateway that repeats the request makes it conflict with itself, and the catalog then names the staged file.
+      await latest();
+      const winner = await store.get(path);
+      if (!winner || Buffer.compare(winner, manifest) !== 0) await store.delete([staged]);
+      return false;
     },
   };
 }

@@ -9,6 +9,7 @@ import { afterAll, afterEach, describe, expect, onTestFinished, test, vi } from 
 import type { LanceConfig } from '../../src/contract/config.js';
 import { collect } from '../../src/storage/store.js';
 import * as support from './support/index.js';
+import { ensurePylance } from './support/programs.js';
 import { failure, resolverFor, scratchFolder, uniqueName } from './support/resolver.js';
 
 const { answer, catalogError, dirProperties, editJson, loseReply } = support;
@@ -128,6 +129,59 @@ describe.each(Object.entries(CATALOGS))('%s', (_, catalog) => {
 });
 
 describe('dir', () => {
+  /** Runs Python with pylance on a catalog that has the tables `t` and `a.t`. */
+  async function editedBy(script: string) {
+    const root = scratchFolder();
+    const db = await native({ root });
+    await db.createNamespace(['a']);
+    for (const id of [['t'], ['a', 't']]) await create(db, id);
+    execFileSync(await ensurePylance(), [
+      '-c',
+      `import lance, lance.namespace, sys; root = sys.argv[1]; ${script}`,
+      root,
+    ]);
+    return root;
+  }
+  const withMetadata = async (key: string, value: string) =>
+    worker(
+      dir({ root: await editedBy(`lance.dataset(root + '/__manifest').update_metadata({'${key}': '${value}'})`) })
+        .config,
+    );
+
+  test.each([
+    ['table_version_management', 'true'],
+    ['lance.namespace.manifest.reader_feature_flags', '1'],
+  ])('a catalog whose manifest has %s is refused', async (key, value) => {
+    const resolver = await withMetadata(key, value);
+    for (const table of [ref('t'), ref('a', 't')]) {
+      await expect(resolver.table(table)).rejects.toMatchObject(failure('UnsupportedTable', new RegExp(key)));
+    }
+  });
+
+  test('a manifest with an unknown writer flag is read and not written', async () => {
+    const resolver = await withMetadata('lance.namespace.manifest.writer_feature_flags', '1');
+    expect((await resolver.table(ref('a', 't'))).store.uri).toMatch(/_a\$t$/);
+    await expect(resolver.table(ref('a', 'new'), { declareFor: 'job' })).rejects.toMatchObject(
+      failure('UnsupportedTable', /writer_feature_flags/),
+    );
+  });
+
+  test.each(['false', 'true'])(
+    'registered tables are listed and found as by LanceDB, with migration %s',
+    async (on) => {
+      const root = await editedBy(
+        `import shutil, lance_namespace as n; [shutil.copytree(root + '/t.lance', root + to) for to in ('/x.lance', '/y')]; ` +
+          `[lance.namespace.DirectoryNamespace(root=root).register_table(n.RegisterTableRequest(id=id, location=at)) ` +
+          `for id, at in ((['alias'], 'x.lance'), (['a', 'y'], 'y/'))]`,
+      );
+      const { config, properties } = dir({ root, dir_listing_to_manifest_migration_enabled: on });
+      const listed = await collect(worker(config).tables({ catalog: 'c', namespace: [] }));
+      const inRoot = (await (await native(properties)).tableNames()).map((name) => ref(name));
+      expect(listed).toEqual([ref('a', 't'), ref('a', 'y'), ...inRoot]);
+      for (const table of listed) await worker(config).table(table);
+    },
+  );
+
   test.each([{ manifest_enabled: 'false' }, { dir_listing_enabled: 'false' }, { commit_retries: '0' }])(
     'with %o agrees with LanceDB',
     async (setting) => {
@@ -179,6 +233,7 @@ describe('rest', () => {
 
   test.each([
     ['invalid input', catalogError(400, 13), 'InvalidInput'],
+    ['a table in an invalid state', catalogError(409, 19), 'InvalidInput'],
     ['denied permission', catalogError(403, 15), 'PermissionDenied'],
     ['a missing login', answer(401), 'PermissionDenied'],
     ['a 404 from a wrong address', answer(404, 'Not Found'), 'InvalidInput'],
@@ -204,6 +259,8 @@ describe('rest', () => {
     await (await native(served)).createNamespace(table.id.slice(0, 1));
     const rival = await resolver.table(table, { declareFor: 'failing' });
     let meanwhile: unknown;
+    // The rival's clock is ahead of the store's.
+    vi.useFakeTimers({ toFake: ['Date'], now: Date.now() + 600_000 });
     proxy.inject(/deregister\?/, async (request, forward) => {
       await rival.store.put('_staging/rival/plan', Uint8Array.of(1));
       meanwhile = await resolver.assertDeclared(table, rival).catch((error) => error);
@@ -243,6 +300,44 @@ describe('rest', () => {
     ]);
     expect(await managedVersions!.latest()).toEqual({ version: 1, path });
     expect([...(await store.get(path))!]).toEqual([7]);
+  });
+
+  test('a staged manifest stays when the catalog records it and still answers with a conflict', async () => {
+    const { table } = await existing();
+    proxy.inject(
+      /describe\?/,
+      editJson((reply) => ({ ...reply, managed_versioning: true })),
+    );
+    const versions: object[] = [];
+    proxy.inject(/version\/create/, (request, forward) => {
+      if (versions.length === 0) versions.push(JSON.parse(String(request.body)));
+      return catalogError(409, 14)(request, forward);
+    });
+    proxy.inject(/version\/list/, async () => ({ status: 200, body: JSON.stringify({ versions }) }));
+    const { store, managedVersions } = await worker(rest()).table(table);
+    const path = '_versions/18446744073709551614.manifest';
+    for (const content of [7, 8]) await managedVersions!.create(1, path, Uint8Array.of(content));
+    const contents = (await collect(store.walk('_versions'))).map(async ({ path }) => (await store.get(path))![0]);
+    expect(await Promise.all(contents)).toEqual([7, 7]);
+  });
+
+  test('a table is declared in a catalog that refuses properties', async () => {
+    const plain = await support.startRestCatalog({ root: scratchFolder(), manifest_enabled: 'false' });
+    onTestFinished(plain.stop);
+    const { store } = await worker(rest({ uri: plain.url })).table(ref('t'), { declareFor: 'job' });
+    expect(store.uri).toMatch(/t\.lance$/);
+  });
+
+  test('a listing that holds the whole ids of deeper tables gives each table once', async () => {
+    const page = (body: object) => answer(200, JSON.stringify(body));
+    proxy.inject(/./, page({ namespaces: [] }));
+    proxy.inject(/namespace\/s\/list/, page({ namespaces: ['in'] }));
+    proxy.inject(/namespace\/s\/table\/list/, page({ tables: ['s$a', 's$in$b'] }));
+    proxy.inject(/namespace\/s%24in\/table\/list/, page({ tables: ['s$in$b'] }));
+    expect(await collect(worker(rest()).tables({ catalog: 'c', namespace: ['s'] }))).toEqual([
+      ref('s', 'a'),
+      ref('s', 'in', 'b'),
+    ]);
   });
 
   test('the delimiter and the headers are sent', async () => {

@@ -102,6 +102,12 @@ describe('through a REST catalog that vends credentials and manages versions', a
   describe('when the reply to CreateTableVersion is lost', () =>
     commitsOnce(env, place, () => catalog.inject(VERSION_CREATE, loseReply, 1)));
 
+  describe('when a gateway repeats CreateTableVersion and passes on a conflict', () => {
+    const repeated: support.Fault = (request, forward) =>
+      forward(request).then(() => catalogError(409, 14)(request, forward));
+    commitsOnce(env, place, () => catalog.inject(VERSION_CREATE, repeated, 1));
+  });
+
   describe('when CreateTableVersion is throttled', () =>
     commitsOnce(env, place, () => catalog.inject(VERSION_CREATE, catalogError(429, 21, { 'retry-after': '1' }), 1)));
 
