@@ -15,7 +15,10 @@ export interface Bucket {
   list(query: { prefix: string; delimiter?: '/'; token?: string }): Promise<Page>;
   put(key: string, bytes: Uint8Array, condition?: 'ifAbsent'): Promise<unknown>;
   copy(from: string, to: string): Promise<unknown>;
-  delete(keys: string[]): Promise<unknown>;
+  /** Reports each key that is gone, also when it then throws for others. */
+  delete(keys: string[], gone: (key: string) => void): Promise<unknown>;
+  /** Where folders exist by themselves: removes one that is empty, and never an object of that name. */
+  removeFolder?(key: string): Promise<unknown>;
   /** What the service answered, read from an error that another method threw. */
   refusal(error: unknown): Refusal;
 }
@@ -24,6 +27,8 @@ export interface Page {
   objects: ObjectInfo[];
   /** Whole prefixes, ending in the delimiter. */
   folders: string[];
+  /** The keys of folders that exist by themselves, parents first. */
+  realFolders?: string[];
   next?: string;
 }
 

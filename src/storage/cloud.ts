@@ -3,7 +3,7 @@ import type { Bucket, Page, Refusal } from './bucket.js';
 import { below, joinKey, type CloudLocation } from './location.js';
 import type { StorageOptions } from './options.js';
 import { proveConditionalPut } from './proof.js';
-import { isTransient, retryAfterMs, retrying } from './retry.js';
+import { isTransient, retryAfterMs, retrying, within } from './retry.js';
 import { containedPath, type ByteRange, type ObjectInfo, type Store } from './store.js';
 
 /** A client, and the options that take LanceDB to the same place as the same identity. */
@@ -24,6 +24,9 @@ export interface Access {
 
 /** A request that this many new sets of credentials cannot make lacks the right. */
 const MOST_RENEWALS = 2;
+/** The SDKs of GCS and Azure wait for ever on a dead connection, while the activity's heartbeats go on. */
+const REQUEST_TIMEOUT_MS = 300_000;
+const COPY_TIMEOUT_MS = 3_600_000;
 
 /** A prefix in S3, GCS or Azure Blob Storage. */
 export class CloudStore implements Store {
@@ -119,7 +122,16 @@ export class CloudStore implements Store {
   }
 
   async deleteFolder(folder: string): Promise<void> {
-    for await (const { objects } of this.#pages(folder)) await this.#delete(objects.map(({ path }) => path));
+    const emptied = [this.#key(folder)];
+    for await (const { objects, realFolders = [] } of this.#pages(folder)) {
+      await this.#delete(objects.map(({ path }) => path));
+      emptied.push(...realFolders);
+    }
+    const { bucket } = await this.access.connect();
+    for (const key of emptied.filter(Boolean).reverse()) {
+      // A folder that has a new file refuses, and one that stays holds no data.
+      if (bucket.removeFolder) await within(REQUEST_TIMEOUT_MS, bucket.removeFolder(key)).catch(() => undefined);
+    }
   }
 
   #key(path: string): string {
@@ -149,10 +161,32 @@ export class CloudStore implements Store {
     }
   }
 
+  /**
+   * A store counts each key of a batch against its rate limit. So batches shrink while it refuses, no key is sent
+   * again once it is gone, and the retries start anew for as long as some keys get through.
+   */
   async #delete(keys: string[]): Promise<void> {
     const { deleteLimit } = (await this.access.connect()).bucket;
+    let size = deleteLimit;
     for (let start = 0; start < keys.length; start += deleteLimit) {
-      await this.#call('delete in', '', (bucket) => bucket.delete(keys.slice(start, start + deleteLimit)));
+      const left = new Set(keys.slice(start, start + deleteLimit));
+      const deleteSome = async (bucket: Bucket): Promise<void> => {
+        const batch = [...left].slice(0, size);
+        try {
+          await bucket.delete(batch, (key) => left.delete(key));
+          size = Math.min(size * 2, deleteLimit);
+        } catch (error) {
+          size = Math.ceil(batch.length / 4);
+          throw error;
+        }
+      };
+      let leftAtFailure = left.size;
+      while (left.size > 0) {
+        await this.#call('delete in', '', deleteSome).catch((error: LanceError) => {
+          if (error.type !== 'Unavailable' || error.retryAfterMs || left.size === leftAtFailure) throw error;
+          leftAtFailure = left.size;
+        });
+      }
     }
   }
 
@@ -167,7 +201,7 @@ export class CloudStore implements Store {
     const attempt = async (): Promise<T> => {
       const connection = await this.access.connect();
       try {
-        return await request(connection.bucket);
+        return await within(verb === 'copy' ? COPY_TIMEOUT_MS : REQUEST_TIMEOUT_MS, request(connection.bucket));
       } catch (error) {
         if (error instanceof LanceError) throw error;
         const refusal = connection.bucket.refusal(error);
@@ -179,7 +213,9 @@ export class CloudStore implements Store {
           return attempt();
         }
         const [type, remedy] = FAILURES[meaning];
-        throw new LanceError(type, `Could not ${verb} ${joinKey(this.uri, path)} (${answer}). ${remedy}`, {
+        const { endpoint } = connection.bucket;
+        const place = joinKey(this.uri, path) + (endpoint && !refusal.status ? ` at ${endpoint}` : '');
+        throw new LanceError(type, `Could not ${verb} ${place} (${answer}). ${remedy}`, {
           retryAfterMs: retryAfterMs(refusal.retryAfter),
         });
       }
@@ -218,6 +254,8 @@ const MEANING_OF_CODE: Partial<Record<string, Meaning>> = {
 };
 
 const MEANING_OF_STATUS: Partial<Record<number, Meaning>> = {
+  // Some compatible stores refuse a conditional put as they would a conditional read.
+  304: 'exists',
   401: 'denied',
   403: 'denied',
   404: 'missing',

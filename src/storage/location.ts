@@ -43,6 +43,9 @@ export function parseLocation(text: string): Location {
   const provider = PROVIDERS[scheme as keyof typeof PROVIDERS];
   const [, bucket, accountHost] = /^([\w.-]+)(?:@(\w+\.(?:dfs|blob)\.[a-z.]+))?$/.exec(authority) ?? [];
   if (!bucket || (accountHost && provider !== 'azure')) throw invalid(`names no bucket. Write ${scheme}://bucket/path`);
+  if (accountHost && !/^\w+\.\w+\.(core\.windows\.net|fabric\.microsoft\.com)$/.test(accountHost)) {
+    throw invalid('names a host that Lance does not know. Write az://container/path, and set azure_storage_endpoint');
+  }
   const segments = path.split('/').slice(1);
   while (segments.at(-1) === '') segments.pop();
   if (segments.some((part) => ['', '.', '..'].includes(part))) throw invalid('has an empty, "." or ".." segment');

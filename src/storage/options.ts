@@ -16,13 +16,13 @@ const OPTIONS: Record<Provider, { identity: Aliases; other: Aliases }> = {
   s3: {
     identity: {
       ...prefixed('aws', 'access_key_id', 'secret_access_key', 'skip_signature'),
-      aws_session_token: ['aws_token', 'session_token', 'token'],
+      aws_session_token: ['aws_token', 'aws_security_token', 'session_token', 'token'],
       aws_provider_scheme: [],
     },
     other: {
       ...prefixed('aws', 'region', 'default_region', 'virtual_hosted_style_request', 's3_express', 'request_payer'),
       ...prefixed('aws', 'server_side_encryption', 'sse_kms_key_id', 'sse_bucket_key_enabled'),
-      ...prefixed('aws', 'sse_customer_key_base64'),
+      ...prefixed('aws', 'sse_customer_key_base64', 'disable_bulk_delete'),
       aws_endpoint: ['aws_endpoint_url_s3', 'aws_endpoint_url', 'endpoint_url', 'endpoint'],
     },
   },
@@ -30,14 +30,14 @@ const OPTIONS: Record<Provider, { identity: Aliases; other: Aliases }> = {
     identity: {
       ...prefixed('google', 'service_account_key', 'application_credentials', 'skip_signature'),
       google_service_account: ['google_service_account_path', 'service_account', 'service_account_path'],
-      google_storage_token: [],
+      google_storage_token: ['google_bearer_token', 'bearer_token'],
     },
     other: prefixed('google', 'base_url'),
   },
   azure: {
     identity: {
       ...prefixed('azure', 'object_id', 'msi_resource_id', 'federated_token_file', 'use_azure_cli', 'skip_signature'),
-      ...prefixed('azure', 'fabric_token_service_url'),
+      ...prefixed('azure', 'fabric_token_service_url', 'credential_type'),
       azure_storage_account_key: [
         'azure_storage_access_key',
         'azure_storage_master_key',
@@ -58,7 +58,7 @@ const OPTIONS: Record<Provider, { identity: Aliases; other: Aliases }> = {
       ],
     },
     other: {
-      ...prefixed('azure_storage', 'account_name', 'use_emulator'),
+      ...prefixed('azure_storage', 'account_name', 'use_emulator', 'encryption_key'),
       ...prefixed('azure', 'use_fabric_endpoint'),
       azure_storage_endpoint: ['azure_endpoint', 'endpoint'],
       azure_storage_authority_host: ['azure_authority_host', 'authority_host'],

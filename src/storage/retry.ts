@@ -1,4 +1,4 @@
-import { setTimeout } from 'node:timers/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { LanceError } from '../contract/failures.js';
 
 const ATTEMPTS = 5;
@@ -15,9 +15,17 @@ export async function retrying<T>(call: () => Promise<T>): Promise<T> {
       if (!(error instanceof LanceError) || error.type !== 'Unavailable') throw error;
       const askedMs = error.retryAfterMs ?? 0;
       if (attempt === ATTEMPTS || askedMs > LONGEST_DELAY_MS) throw error;
-      await setTimeout(askedMs + FIRST_DELAY_MS * 2 ** (attempt - 1) * (0.5 + Math.random()));
+      await sleep(askedMs + FIRST_DELAY_MS * 2 ** (attempt - 1) * (0.5 + Math.random()));
     }
   }
+}
+
+/** Stops waiting for a request. As after a lost reply, it may still take effect. */
+export function within<T>(ms: number, request: Promise<T>): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => reject(new Error(`no answer in ${ms / 1000} s`)), ms);
+    void request.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
 }
 
 /** Reads a `Retry-After` header, which holds seconds or a date. */

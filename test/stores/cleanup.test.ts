@@ -17,7 +17,9 @@ afterAll(() => Promise.all([proxy.stop(), minio.stop()]));
 const place = bucketPlace(minio, proxy.url);
 const env = useLance(place.config, false);
 
-test('a cleanup of 1,200 versions outlasts throttling and the death of its worker', async () => {
+const DELETES_PER_SECOND = 200;
+
+test('a cleanup of 1,200 versions outlasts a limit on deletes a second and the death of its worker', async () => {
   const table = await place.make('long');
   await (await place.open('long')).add(rows(7, 1), { mode: 'overwrite' });
   const { store } = await resolverFor(bucketPlace(minio).config).table(table);
@@ -33,9 +35,12 @@ test('a cleanup of 1,200 versions outlasts throttling and the death of its worke
 
   const first = await env.spawnWorker('first');
   const readings: number[][] = [];
-  let [deletes, successor] = [0, undefined];
+  let [second, deletes, successor] = [0, 0, undefined];
   proxy.inject(/^POST .*\?delete/, async (request, forward) => {
-    if (++deletes % 3 !== 0) return support.s3Error(503, 'SlowDown')(request, forward);
+    const [now, keys] = [Math.floor(performance.now() / 1000), String(request.body).split('<Key>').length - 1];
+    if (now > second) [second, deletes] = [now, 0];
+    if (deletes + keys > DELETES_PER_SECOND) return support.s3Error(503, 'SlowDown')(request, forward);
+    deletes += keys;
     const reply = await forward(request);
     if (first.kill('SIGKILL')) successor ??= env.spawnWorker('second');
     readings.push(await idsIn(place.open('long')));

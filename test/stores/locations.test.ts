@@ -48,6 +48,7 @@ test.each([
   ['memory://t', 'UnsupportedTable', /use a local path/],
   ['s3:/lake/t', 'InvalidInput', /names no bucket/],
   ['s3://lake/a/%2E%2E/b', 'InvalidInput', /segment/],
+  ['abfss://lake@acct.dfs.core.chinacloudapi.cn/t', 'InvalidInput', /azure_storage_endpoint/],
   ['s3://lake/a#b', 'InvalidInput', /%23/],
   ['file://relative/path', 'InvalidInput', /names a host/],
 ])('%s is refused', async (uri, type, message) => {

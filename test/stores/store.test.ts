@@ -1,3 +1,5 @@
+import dns from 'node:dns';
+import { ContainerClient } from '@azure/storage-blob';
 import pLimit from 'p-limit';
 import { afterAll, afterEach, describe, expect, test, vi } from 'vitest';
 import { collect, type Store } from '../../src/storage/store.js';
@@ -18,6 +20,8 @@ const [s3, azure, google] = clouds as [(typeof clouds)[0], (typeof clouds)[0], (
 
 afterEach(() => {
   vi.unstubAllEnvs();
+  vi.restoreAllMocks();
+  vi.useRealTimers();
   for (const { proxy } of clouds) proxy.reset();
 });
 afterAll(() => Promise.all(clouds.flatMap(({ proxy, service }) => [proxy.stop(), service.stop()])));
@@ -61,6 +65,15 @@ describe.each([...clouds, { name: 'a disk', open: () => resolverFor().store(scra
       expect(await paths(store)).toEqual(['ab']);
     });
 
+    test('names that XML has to escape or could trim are listed and deleted as they are', async () => {
+      const store = await open();
+      const names = [' a ', '007', `<&amp;'">`];
+      for (const name of names) await store.put(name, bytes(name));
+      expect(await paths(store)).toEqual(names);
+      await store.deleteFolder('');
+      expect(await paths(store)).toEqual([]);
+    });
+
     test('a copy has the same bytes, and says when its source is missing', async () => {
       const store = await open();
       await store.put('from/a b+%', bytes('rows'));
@@ -80,7 +93,26 @@ describe.each([...clouds, { name: 'a disk', open: () => resolverFor().store(scra
   },
 );
 
-describe.each(clouds)('on a troubled $name', ({ open, proxy }) => {
+describe.each(clouds)('on a troubled $name', ({ open, proxy, service }) => {
+  test('a request that is never answered is given up and made again', async () => {
+    const store = await open();
+    await store.put('a', bytes('a'));
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+    proxy.inject(/./, () => new Promise(() => void vi.advanceTimersByTime(300_000)), 1);
+    expect(await read(store, 'a')).toBe('a');
+  }, 10_000);
+
+  test.each([
+    ['ENOTFOUND', [Object.assign(new Error('getaddrinfo ENOTFOUND'), { code: 'ENOTFOUND' })]],
+    ['ECONNREFUSED', [null, ['127.0.0.1', '127.0.0.2'].map((address) => ({ address, family: 4 }))]],
+  ])('a wrong endpoint is named, with the cause %s', async (cause, found) => {
+    const endpoint = `http://store.invalid:${await support.freePort()}`;
+    vi.spyOn(dns, 'lookup').mockImplementation((...call) => process.nextTick(call.at(-1), ...found));
+    const error = await (await open(service.options(endpoint))).get('a').catch((error) => error);
+    expect(error).toMatchObject(failure('Unavailable', new RegExp(cause)));
+    expect(error.message).toContain(endpoint);
+  });
+
   test('throttling and broken connections are retried', async () => {
     const store = await open();
     const faults = [
@@ -147,6 +179,45 @@ describe('on S3', () => {
   test('a 409 during a race is retried, not taken for a loss', async () => {
     proxy.inject(/^PUT/, s3Error(409, 'ConditionalRequestConflict'), 1);
     expect(await (await open()).putIfAbsent('v', bytes('v'))).toBe(true);
+  });
+
+  test('a 304 for a conditional put means that the object exists', async () => {
+    proxy.inject(/^PUT/, answer(304));
+    expect(await (await open()).putIfAbsent('v', bytes('v'))).toBe(false);
+  });
+
+  test('a delete gets through a store that takes only a few keys of each batch', async () => {
+    const taken = new Set<string>();
+    proxy.inject(/\?delete/, async ({ body }) => {
+      const keys = String(body).match(/<Key>.*?<\/Key>/g)!;
+      for (const key of keys.splice(0, 3)) taken.add(key);
+      const errors = keys.map((key) => `<Error>${key}<Code>SlowDown</Code></Error>`);
+      return { status: 200, body: `<DeleteResult>${errors.join('')}</DeleteResult>` };
+    });
+    await (await open()).delete(Array.from({ length: 20 }, (_, n) => `${n}`));
+    expect(taken.size).toBe(20);
+  });
+
+  test('with disable_bulk_delete, objects are deleted one by one', async () => {
+    proxy.inject(/\?delete/, s3Error(501, 'NotImplemented'));
+    const store = await open({ ...minio.options(proxy.url), disable_bulk_delete: 'true' });
+    await store.put('a', bytes('a'));
+    await store.delete(['a', 'never-there']);
+    expect(await paths(store)).toEqual([]);
+  });
+
+  test.each([
+    [{ request_payer: 'requester' }, 'x-amz-request-payer', 'requester'],
+    [{ aws_security_token: 'a-token' }, 'x-amz-security-token', 'a-token'],
+  ])('the option %o is sent', async (option, header, value) => {
+    const sent = proxy.inject(({ headers }) => headers[header] === value, answer(404));
+    await (await open({ ...minio.options(proxy.url), ...option })).head('a');
+    expect(sent.hits).toBe(1);
+  });
+
+  test('a HEAD that is refused with 400 and no body counts as lapsed credentials', async () => {
+    proxy.inject(/^HEAD/, answer(400));
+    await expect((await open()).head('a')).rejects.toMatchObject(failure('PermissionDenied'));
   });
 
   test('an object too large for one copy is copied in parts', async () => {
@@ -234,16 +305,81 @@ test.each([s3, azure])('on $name, a listing is fetched page by page', async ({ o
   expect(await paths(store)).toEqual([]);
 });
 
-test('on Azure, a shared access signature is enough', async () => {
-  const { azure_storage_account_key, ...options } = azurite.options();
-  const store = await azure.open({ ...options, sas_token: await azurite.sas() });
-  await store.put('a', bytes('a'));
-  await store.copy('a', 'b');
-  expect(await paths(store)).toEqual(['a', 'b']);
+describe('on Azure', () => {
+  const { proxy, open } = azure;
+  const { azure_storage_account_key, ...keyless } = azurite.options(proxy.url);
+
+  test('a shared access signature is enough', async () => {
+    const store = await open({ ...keyless, sas_token: await azurite.sas() });
+    await store.put('a', bytes('a'));
+    await store.copy('a', 'b');
+    expect(await paths(store)).toEqual(['a', 'b']);
+  });
+
+  test.each(['sv=1&sig=a+b/c=', '?sv=1&sig=a%2Bb%2Fc%3D\n'])(
+    'the signature %j is read as Lance reads it',
+    async (sas) => {
+      proxy.inject(/./, answer(404));
+      await (await open({ ...keyless, sas_token: sas })).head('a');
+      expect(proxy.requests).toEqual([expect.stringMatching(/\?sv=1&sig=a%2Bb%2Fc%3D$/)]);
+    },
+  );
+
+  test('credential_type chooses among credentials', async () => {
+    const both = { ...keyless, account_key: 'd3Jvbmc=', sas_token: await azurite.sas() };
+    expect(await (await open({ ...both, credential_type: 'sas_token' })).putIfAbsent('v', bytes('v'))).toBe(true);
+  });
+
+  test.each([
+    [{ encryption_key: 'a2V5' }, /encryption_key/],
+    [{ credential_type: 'sas_token' }, /credential_type/],
+  ])('the options %o are refused before any request', async (wrong, message) => {
+    const store = await open({ ...azurite.options(proxy.url), ...wrong });
+    await expect(store.get('a')).rejects.toMatchObject(failure('InvalidInput', message));
+    expect(proxy.requests).toEqual([]);
+  });
+
+  test.each(['failed', 'aborted'])(
+    'a pending copy that ends as %s is made again',
+    async (ending) => {
+      const store = await open();
+      await store.put('a', bytes('a'));
+      proxy.inject(/^PUT/, answer(202, '', { 'x-ms-copy-status': 'pending' }), 1);
+      proxy.inject(/^HEAD/, answer(200, '', { 'x-ms-copy-status': ending }));
+      proxy.inject(/^HEAD/, answer(200, '', { 'x-ms-copy-status': 'pending' }), 1);
+      expect([await store.copy('a', 'b'), await read(store, 'b')]).toEqual([true, 'a']);
+    },
+    10_000,
+  );
+
+  test('the folders of a hierarchical namespace go with their files, deepest first', async () => {
+    const store = await open();
+    const container = new ContainerClient(`${azurite.options().azure_storage_endpoint}/lake${await azurite.sas()}`);
+    const root = decodeURIComponent(new URL(store.uri).pathname.slice(1));
+    for (const folder of ['a', 'a/b', 'a/b/c']) {
+      await container.uploadBlockBlob(`${root}/${folder}`, '', 0, { metadata: { hdi_isfolder: 'true' } });
+    }
+    for (const path of ['a/b/c/1', 'file']) await store.put(path, bytes(path));
+    for (const folder of ['a', 'file']) await store.deleteFolder(folder);
+    const deleted = proxy.requests.filter((line) => line.startsWith('DELETE')).map((line) => line.split('/').at(-1));
+    expect(deleted).toEqual(['1', 'c', 'b', 'a']);
+  });
 });
 
-test('on GCS, a token is sent as it is', async () => {
-  const sent = google.proxy.inject(({ headers }) => headers.authorization === 'Bearer gcs-test-token', answer(404));
-  await (await google.open()).head('a');
-  expect(sent.hits).toBe(1);
+describe('on GCS', () => {
+  const { proxy, open } = google;
+
+  test.each(['google_storage_token', 'google_bearer_token', 'bearer_token'])('%s is sent as it is', async (name) => {
+    const { google_storage_token, ...options } = gcs.options(proxy.url);
+    const sent = proxy.inject(({ headers }) => headers.authorization === 'Bearer a-token', answer(404));
+    await (await open({ ...options, [name]: 'a-token' })).head('a');
+    expect(sent.hits).toBe(1);
+  });
+
+  test('STORAGE_EMULATOR_HOST, which Lance does not read, leads no request elsewhere', async () => {
+    vi.stubEnv('STORAGE_EMULATOR_HOST', `${proxy.url}/elsewhere`);
+    const store = await open();
+    await store.put('a', bytes('a'));
+    expect(await read(store, 'a')).toBe('a');
+  });
 });

@@ -13,19 +13,26 @@ export async function connect(location: CloudLocation, options: StorageOptions):
   const { Storage } = await sdk(import('@google-cloud/storage'), '@google-cloud/storage@7');
   const account = await serviceAccount(options);
   const endpoint = options.google_base_url ?? account?.gcs_base_url ?? 'https://storage.googleapis.com';
-  const bucket = new Storage({
+  const storage = new Storage({
     ...identity(account, options),
     apiEndpoint: checkedEndpoint(endpoint, options).href,
     useAuthWithCustomEndpoint: true,
     // Object calls use no project. Naming one spares the SDK's search for it.
     projectId: 'unused',
     retryOptions: { autoRetry: false },
-  }).bucket(location.bucket);
+  });
+  // STORAGE_EMULATOR_HOST would take the reads elsewhere than the uploads and Lance.
+  storage.baseUrl = `${storage.apiEndpoint}/storage/v1`;
+  const bucket = storage.bucket(location.bucket);
 
   return {
     endpoint,
     deleteLimit: 64,
-    delete: (keys) => inParallel(keys, (key) => bucket.file(key).delete({ ignoreNotFound: true })),
+    delete: (keys, gone) =>
+      inParallel(keys, async (key) => {
+        await bucket.file(key).delete({ ignoreNotFound: true });
+        gone(key);
+      }),
 
     async get(key, range) {
       const span = range && { start: range.offset, end: range.offset + range.length - 1 };

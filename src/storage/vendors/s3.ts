@@ -36,6 +36,7 @@ export async function connect({ bucket, origin }: CloudLocation, options: Storag
     { step: 'build' },
   );
   const { inBucket, reading, writing, copying } = requestFields(bucket, options);
+  const oneByOne = isOn(options.aws_disable_bulk_delete);
 
   const head: Bucket['head'] = async (Key) => {
     const { ContentLength, LastModified, ETag } = await s3.headObject({ ...reading, Key });
@@ -62,7 +63,7 @@ export async function connect({ bucket, origin }: CloudLocation, options: Storag
 
   return {
     endpoint: options.aws_endpoint ?? '',
-    deleteLimit: 1000,
+    deleteLimit: oneByOne ? 64 : 1000,
     head,
 
     async get(Key, range) {
@@ -106,10 +107,14 @@ export async function connect({ bucket, origin }: CloudLocation, options: Storag
     },
 
     /** A batch answers 200 even when some of its keys failed. */
-    async delete(keys) {
+    async delete(keys, gone) {
+      if (oneByOne) return inParallel(keys, (Key) => s3.deleteObject({ ...inBucket, Key }).then(() => gone(Key)));
       const Delete = { Objects: keys.map((Key) => ({ Key })), Quiet: true };
       const { Errors = [] } = await s3.deleteObjects({ ...inBucket, Delete });
       const failures = Errors.filter(({ Code }) => Code !== 'NoSuchKey');
+      const kept = new Set(failures.map(({ Key }) => Key));
+      // A failure under a name that was not sent could be that of any key.
+      if (keys.filter((key) => kept.has(key)).length === kept.size) keys.filter((key) => !kept.has(key)).forEach(gone);
       const denied = failures.find(({ Code }) => Code === 'AccessDenied');
       const failure = denied ?? failures[0];
       if (!failure) return;
@@ -120,13 +125,13 @@ export async function connect({ bucket, origin }: CloudLocation, options: Storag
     },
 
     refusal(error) {
-      const { name, $metadata, $response } = error as Partial<S3ServiceException>;
+      const { name, code, $metadata, $response } = error as Partial<S3ServiceException & NodeJS.ErrnoException>;
       if (name === 'CredentialsProviderError') return { status: 401, code: name };
       // A HEAD has no body to say `ExpiredToken` in.
       const expired = name === 'Unknown' && $metadata?.httpStatusCode === 400;
       return {
         status: expired ? 401 : $metadata?.httpStatusCode,
-        code: name,
+        code: $metadata?.httpStatusCode ? name : (code ?? name),
         retryAfter: $response?.headers['retry-after'],
       };
     },
@@ -176,9 +181,10 @@ function requestFields(bucket: string, options: StorageOptions) {
   const { aws_server_side_encryption: encryption, aws_sse_bucket_key_enabled: bucketKey } = options;
   const key = encryption === 'sse-c' ? Buffer.from(options.aws_sse_customer_key_base64 ?? '', 'base64') : undefined;
   const [algorithm, customerKey] = key ? ['AES256', key.toString('base64')] : [];
+  const pays = isOn(options.aws_request_payer) || options.aws_request_payer?.toLowerCase() === 'requester';
   const inBucket = {
     Bucket: bucket,
-    RequestPayer: isOn(options.aws_request_payer) ? ('requester' as const) : undefined,
+    RequestPayer: pays ? ('requester' as const) : undefined,
   };
   const reading = { ...inBucket, SSECustomerAlgorithm: algorithm, SSECustomerKey: customerKey };
   const managed = encryption && {
