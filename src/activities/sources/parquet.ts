@@ -1,18 +1,14 @@
 /** Parquet. A stretch is a row group; a task fetches that group's part of the footer, not all of it. */
 import { setImmediate } from 'node:timers/promises';
-import pLimit from 'p-limit';
 
-import { MB } from '../../contract/values.js';
 import type { ByteRange } from '../../storage/store.js';
-import { chunksOf, decodeIpc } from './decode.js';
-import type { SourceFile } from './files.js';
+import { rowNamer, sizeOf } from './columns.js';
 import type { FileFormat, Stretch } from './format.js';
-import { assemble, COLUMN, columnOf, decode, decodeSchema, FILE, GROUP, MAGIC, rangeOf } from './parquet-file.js';
-import { LEAD_ROWS, listDepths, PageWalker } from './parquet-pages.js';
+import { COLUMN, columnOf, FILE, GROUP, MAGIC } from './parquet-file.js';
+import { GroupReader, WINDOW_BYTES } from './parquet-group.js';
+import { arrowFieldsOf } from './parquet-schema.js';
 import { fieldsOf, intOf, itemsOf, readStruct, TYPES, type Fields, type Value } from './thrift.js';
 
-/** A row group up to this size is fetched whole, a larger one in windows. */
-const WINDOW_BYTES = 8 * MB;
 /** A footer may not tell how large repeated strings become, so the first rows are measured. */
 const FIRST_ROWS = 4096;
 /** Bytes of a value by physical type. Byte arrays count their offsets. */
@@ -55,8 +51,7 @@ export const parquet: FileFormat<RowGroup> = {
       firstRow += rows;
       if (stretches.length % 256 === 0) await setImmediate();
     }
-    const empty = assemble({ [FILE.schema]: schema, [FILE.properties]: properties }, 0, []);
-    return { fields: decodeIpc(decodeSchema(empty)).schema.fields, stretches };
+    return { fields: arrowFieldsOf({ [FILE.schema]: schema, [FILE.properties]: properties }), stretches };
   },
 
   async *read(file, at, skip, count) {
@@ -65,49 +60,17 @@ export const parquet: FileFormat<RowGroup> = {
     const [group, schema, properties] = await Promise.all([at.group, at.schema, at.properties].map(fetch));
     const header = { [FILE.schema]: schema, [FILE.properties]: properties };
     const { rows, columns } = describe(group);
-    const { lead, fileFor } = await windowsOf(file, header, rows, columns);
+    const reader = await GroupReader.open(file, header, rows, columns);
     const rowsIn = (rowBytes: number) => Math.ceil(WINDOW_BYTES / Math.max(1, rowBytes, arrowBytes(columns) / rows));
     for (let row = skip, step = Math.min(FIRST_ROWS, rowsIn(0)); row < skip + count;) {
-      const limit = Math.min(step, skip + count - row);
-      const decoded = decode(await fileFor(row, row + limit), { offset: lead + row, limit });
-      const table = decodeIpc(decoded);
-      if (table.numRows !== limit) throw new Error('a row group has fewer rows than it declares');
-      yield* chunksOf(table, file.name, at.firstRow + row);
-      step = rowsIn(decoded.length / limit);
-      row += limit;
+      const length = Math.min(step, skip + count - row);
+      const window = await reader.read(row, row + length);
+      yield { ...window, length, where: rowNamer(file.name, at.firstRow + row) };
+      step = rowsIn(window.columns.reduce((bytes, column) => bytes + sizeOf(column, 0, length), 0) / length);
+      row += length;
     }
   },
 };
-
-/** `fileFor` gives a file in which these rows of the group come `lead` rows later. */
-async function windowsOf(
-  file: SourceFile,
-  header: Fields,
-  rows: number,
-  columns: Fields[],
-): Promise<{ lead: number; fileFor: (start: number, end: number) => Promise<Uint8Array> }> {
-  const ranges = columns.map(rangeOf);
-  const first = Math.min(...ranges.map(({ start }) => start));
-  const size = Math.max(...ranges.map(({ end }) => end)) - first;
-  if (size <= WINDOW_BYTES) {
-    const bytes = await file.read(first, size);
-    const chunks = ranges.map(({ start, end }, i) => ({
-      column: columns[i]!,
-      pages: [bytes.subarray(start - first, end - first)],
-    }));
-    const whole = assemble(header, rows, chunks);
-    return { lead: 0, fileFor: () => Promise.resolve(whole) };
-  }
-  const walkers = listDepths(header[FILE.schema]).map((depth, i) => new PageWalker(file, columns[i]!, depth));
-  const fileFor = async (start: number, end: number) => {
-    const chunks = await pLimit(8).map(walkers, async (walker) => ({
-      column: walker.column,
-      pages: await walker.window(start, end),
-    }));
-    return assemble(header, LEAD_ROWS + end, chunks);
-  };
-  return { lead: LEAD_ROWS, fileFor };
-}
 
 function describe(group: Value | undefined): { rows: number; columns: Fields[] } {
   const fields = fieldsOf(group);
