@@ -2,25 +2,33 @@
 // table, with a base path that points back at it. LanceDB reads the real files and writes its output into the view.
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { create } from '@bufbuild/protobuf';
 import type * as lancedb from '@lancedb/lancedb';
 import type { Schema } from 'apache-arrow';
+import { MB } from '../contract/values.js';
+import { inParallel } from '../storage/bucket.js';
 import { LocalStore } from '../storage/local.js';
-import type { Store } from '../storage/store.js';
+import { collect, type Store } from '../storage/store.js';
 import type { TableWithBases } from './bases.js';
 import { withDeletions } from './deletions.js';
 import { engine, engineFailureOn } from './engine.js';
 import type { Ids } from './format/bitmap.js';
 import { BasePathSchema, type Fragment, type Segment } from './format/lance_pb.js';
 import { encodeManifestFile } from './format/manifest-file.js';
-import { manifestPath, VERSIONS } from './format/paths.js';
+import { manifestPath } from './format/paths.js';
 import { readReuseSteps, REUSE_INDEX, reuseEntry } from './reuse.js';
+import { hasBlobSidecars } from './schema.js';
 import { FLAGS, type Snapshot } from './snapshot.js';
 import { requireLatest } from './versions.js';
 
 const NAME = 'view';
+/**
+ * On an object store, LanceDB makes 10 to 25 requests for a view's own metadata, one after another. For output up to this
+ * size that takes longer than writing it to a temporary folder first.
+ */
+const MOST_UPLOADED_BYTES = 64 * MB;
 
 export interface ViewContents {
   fragments?: readonly Fragment[];
@@ -33,7 +41,7 @@ export interface ViewSpec extends ViewContents {
   snapshot: Snapshot;
   /** Records whose files lie under another root, such as an earlier view. Their segments are listed first. */
   guests?: readonly (ViewContents & { root: string })[];
-  /** Rows to hide by fragment id, in place of the fragments' own deletions. Only for `writeView`. */
+  /** Rows to hide by fragment id, in place of the fragments' own deletions. */
   hidden?: ReadonlyMap<number, Ids>;
 }
 
@@ -49,22 +57,38 @@ export interface View {
 /** Runs `work` on a view in a temporary folder, which goes afterwards. Nothing is written to the table's store. */
 export function readView<T>(spec: ViewSpec, work: (view: View) => Promise<T>): Promise<T> {
   return inTemporaryFolder(async (parent) => {
-    const { snapshot } = await describe(spec);
-    const root = join(parent.uri, `${NAME}.lance`);
-    mkdirSync(join(root, VERSIONS), { recursive: true });
-    writeFileSync(join(root, manifestPath(snapshot.version, 'v2')), encodeManifestFile(snapshot));
-    return use(parent, spec.table.store, (database, options) => database.openTable(NAME, [], options), work);
+    for (const [path, bytes] of await describe(spec)) {
+      const file = join(parent.uri, `${NAME}.lance`, path);
+      mkdirSync(dirname(file), { recursive: true });
+      writeFileSync(file, bytes);
+    }
+    return use(parent, spec.table.store, openView, work);
   });
 }
 
-/** Runs `work` on a view in `folder`, a new folder in the table's staging. What it writes stays there. */
-export async function writeView<T>(spec: ViewSpec, folder: string, work: (view: View) => Promise<T>): Promise<T> {
-  const { snapshot, files } = await describe(spec);
-  files.set(manifestPath(snapshot.version, 'v2'), encodeManifestFile(snapshot));
-  const store = spec.table.store.child(viewRoot(folder));
-  await Promise.all([...files].map(([path, bytes]) => store.put(path, bytes)));
-  const parent = spec.table.store.child(folder);
-  return use(parent, spec.table.store, (database, options) => database.openTable(NAME, [], options), work);
+/**
+ * Runs `work` on a view, and leaves the data and index files that it writes in `folder`, a new folder in the table's
+ * staging.
+ *
+ * @param expectedBytes About the most that it writes, blob sidecars aside.
+ */
+export async function writeView<T>(
+  spec: ViewSpec,
+  folder: string,
+  work: (view: View) => Promise<T>,
+  expectedBytes = Infinity,
+): Promise<T> {
+  const { store: tableStore } = spec.table;
+  const store = tableStore.child(viewRoot(folder));
+  if (!store.local && expectedBytes <= MOST_UPLOADED_BYTES && !hasBlobSidecars(spec.snapshot)) {
+    return readView(spec, async (view) => {
+      const result = await work(view);
+      await uploadOutput(view.store, store);
+      return result;
+    });
+  }
+  await Promise.all([...(await describe(spec))].map(([path, bytes]) => store.put(path, bytes)));
+  return use(tableStore.child(folder), tableStore, openView, work);
 }
 
 export function shownFragments(spec: ViewSpec): Fragment[] {
@@ -98,12 +122,19 @@ export async function inTemporaryFolder<T>(work: (folder: Store) => Promise<T>):
   }
 }
 
-async function use<T>(
-  parent: Store,
-  tableStore: Store,
-  open: (database: lancedb.Connection, options: { storageOptions: Record<string, string> }) => Promise<lancedb.Table>,
-  work: (view: View) => Promise<T>,
-): Promise<T> {
+async function uploadOutput(from: Store, to: Store): Promise<void> {
+  const files = (await Promise.all(['data', '_indices'].map((folder) => collect(from.walk(folder))))).flat();
+  await inParallel(files, async ({ path }) => to.put(path, (await from.get(path))!));
+}
+
+type Open = (
+  database: lancedb.Connection,
+  options: { storageOptions: Record<string, string> },
+) => Promise<lancedb.Table>;
+
+const openView: Open = (database, options) => database.openTable(NAME, [], options);
+
+async function use<T>(parent: Store, tableStore: Store, open: Open, work: (view: View) => Promise<T>): Promise<T> {
   const [{ connect }, storageOptions] = await Promise.all([engine(), tableStore.lanceOptions()]);
   const store = parent.child(`${NAME}.lance`);
   let database: lancedb.Connection | undefined;
@@ -121,7 +152,8 @@ async function use<T>(
   }
 }
 
-async function describe(spec: ViewSpec): Promise<{ snapshot: Snapshot; files: Map<string, Uint8Array> }> {
+/** The view's files by path. */
+async function describe(spec: ViewSpec): Promise<Map<string, Uint8Array>> {
   const { table, snapshot, guests = [] } = spec;
   const { manifest } = snapshot;
   await assertBasesAllowed(spec);
@@ -161,7 +193,8 @@ async function describe(spec: ViewSpec): Promise<{ snapshot: Snapshot; files: Ma
     branch: undefined,
     transactionFile: '',
   };
-  return { snapshot: snapshot.with({ manifest: changes, fragments, segments }), files };
+  const shown = snapshot.with({ manifest: changes, fragments, segments });
+  return files.set(manifestPath(shown.version, 'v2'), encodeManifestFile(shown));
 }
 
 /** LanceDB follows base paths by itself, also out of the worker's allowed roots. */

@@ -3,7 +3,7 @@ import { MAX_FRAGMENT_ROWS } from '../../contract/write.js';
 import { liveRows } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
 import { stageFragments, type Staged } from '../../lance/staged.js';
-import { viewRoot, writeView, type ViewSpec } from '../../lance/view.js';
+import { viewRoot, writeView, type View, type ViewSpec } from '../../lance/view.js';
 import type { Store } from '../../storage/store.js';
 import { buildSegment, type BuiltSegment, type SegmentOrder } from '../indices/segment.js';
 import type { Job } from '../job/job.js';
@@ -31,7 +31,9 @@ export async function rewrite({ table }: Job, task: RewriteTask, context: TaskCo
   const storeOf = (folder: string): Store => table.store.child(viewRoot(folder));
   let folder = newFolder();
   const joined = await joinPages(table, snapshot, sources, storeOf(folder));
-  const made = joined ? [joined] : await encodeAgain({ table, snapshot, fragments: sources }, (folder = newFolder()));
+  const made = joined
+    ? [joined]
+    : await encodeAgain({ table, snapshot, fragments: sources }, (folder = newFolder()), task);
   const outputs = made.map((fragment, at) => ({ ...fragment, id: (task.segments?.firstFragmentId ?? 0) + at }));
   const whole = outputs.every(
     ({ files, deletions }) => !deletions && files.every(({ baseId }) => baseId === undefined),
@@ -56,9 +58,10 @@ export function mostOutputs({ rows }: Task): number {
   return Math.ceil(rows / MAX_FRAGMENT_ROWS);
 }
 
-function encodeAgain(spec: ViewSpec, folder: string): Promise<readonly Fragment[]> {
-  return writeView(spec, folder, async (view) => {
+function encodeAgain(spec: ViewSpec, folder: string, { bytes }: Task): Promise<readonly Fragment[]> {
+  const optimize = async (view: View) => {
     await view.lance.optimize();
     return (await view.latest()).fragments;
-  });
+  };
+  return writeView(spec, folder, optimize, bytes);
 }

@@ -2,7 +2,7 @@
 import pLimit from 'p-limit';
 import { LanceError } from '../../contract/failures.js';
 import { encodeBitmap } from '../../lance/format/bitmap.js';
-import { fileOfField, liveRows } from '../../lance/format/fragment.js';
+import { fileBytes, fileOfField, liveRows } from '../../lance/format/fragment.js';
 import type { Fragment, Segment } from '../../lance/format/lance_pb.js';
 import { contentName, segmentId } from '../../lance/format/paths.js';
 import { kindOf, storedCoverage } from '../../lance/indices.js';
@@ -46,12 +46,10 @@ const sorts = pLimit(2);
 export function buildSegment(spec: ViewSpec, folder: string, order: SegmentOrder): Promise<BuiltSegment> {
   const { snapshot, table } = spec;
   const { index, fieldId, recipe } = order;
+  const dataBytes = sum(shownFragments(spec), (fragment) => fileBytes(fragment) || Infinity);
   const build = (type: string | undefined, shown: ViewSpec, call: (view: View) => Promise<unknown>) => {
-    const work = () =>
-      writeView(shown, folder, async (view) => {
-        await call(view);
-        return stageBuilt(view, folder, spec, order);
-      });
+    const callAndStage = (view: View) => call(view).then(() => stageBuilt(view, folder, spec, order));
+    const work = () => writeView(shown, folder, callAndStage, dataBytes);
     return type === 'btree' ? sorts(work) : work();
   };
   const buildLike = (example: { root: string; segment: Segment }) =>

@@ -1,4 +1,5 @@
 // `write`, `overwriteWhere` and the staged write of users' pipelines: one operation with three inputs.
+import type { Schema } from 'apache-arrow';
 import type * as z from 'zod';
 import type { JobResult } from '../../contract/values.js';
 import {
@@ -68,7 +69,8 @@ function writeOperation(input: z.ZodType<WriteSpec>): Operation<WriteSpec, Count
     async run(job, task, { pinned, newFolder, signal }) {
       if (task.split) {
         const { split } = task;
-        return stage(job, pinned, newFolder(), (schema) => readSplit(split, schema, job.input, job.resolver), signal);
+        const read = (schema: Schema) => readSplit(split, schema, job.input, job.resolver);
+        return stage(job, pinned, newFolder(), read, signal, split.bytes);
       }
       const matches = await findMatches(job.table, pinned, pinned.pick(task.fragmentIds), filterOf(job.input)!);
       return {

@@ -27,8 +27,9 @@ export function stage(
   folder: string,
   read: (schema: Schema) => AsyncIterable<Uint8Array>,
   signal: AbortSignal,
+  expectedBytes?: number,
 ): Promise<StagedRows> {
-  return writeView({ table: job.table, snapshot: layout }, folder, async (view) => {
+  const write = async (view: View): Promise<StagedRows> => {
     for await (const file of read(await arrowSchemaOf(view.lance))) {
       signal.throwIfAborted();
       await addArrowFile(view.lance, file);
@@ -44,7 +45,8 @@ export function stage(
     const count = filter ? sum(made.fragments, liveRows) - (await view.lance.countRows(filter)) : 0;
     const examples = count > 0 ? await strayExamples(view, made, job.input) : [];
     return { fragments: await stageFragments(view, folder, made, [...made.fragments]), strays: { count, examples } };
-  });
+  };
+  return writeView({ table: job.table, snapshot: layout }, folder, write, expectedBytes);
 }
 
 export function assertNoStrays(staged: readonly StagedRows[], { predicate }: WriteSpec): void {
