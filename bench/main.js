@@ -4,7 +4,7 @@ import fs from 'node:fs';
 import { parseArgs } from 'node:util';
 import { PLACES } from './places.js';
 import { HEADER, toChart, toRows } from './report.js';
-import { SIDES, startSide } from './sides.js';
+import { INTERFACES, SIDES, startSide } from './sides.js';
 import { fixture, TABLES } from './tables.js';
 import { measureQueries, median, summarize, WORKS } from './works.js';
 
@@ -47,18 +47,18 @@ function choose(flag, all) {
   return names;
 }
 
-async function compare(work, table) {
+async function compare(given, table) {
   const measured = [];
   const truths = [];
   let agreed;
-  for (const name of work.sides.filter((side) => sides.includes(side) && (side !== 'copy' || placeName === 'disk'))) {
+  for (const name of given.sides.filter((side) => sides.includes(side) && (side !== 'copy' || placeName === 'disk'))) {
     const side = await startSide(name, place.storageOptions);
     try {
+      const work = name === given.sides[0] ? given : { ...given, ...given.forPeers };
       // A warm-up. Some peers refuse a table this small, after loading all that they need.
-      if (!work.after) await runOnce(side, { ...work, ticks: work.ticks && 1 }, 'tiny').catch(() => {});
-      // The ticks of a work are its repetitions.
+      if (!work.cold) await runOnce(side, { ...work, ticks: work.ticks && 1 }, 'tiny').catch(() => {});
       const runs = [];
-      while (runs.length < (work.ticks ? 1 : Number(flags.runs))) runs.push(await runOnce(side, work, table));
+      while (runs.length < Number(flags.runs)) runs.push(await runOnce(side, work, table));
       const opened = await place.open(runs.at(-1).uri);
       const summary = await (work.summarize ?? summarize)(opened);
       assert.deepEqual(summary, (agreed ??= summary), 'its result differs');
@@ -72,7 +72,7 @@ async function compare(work, table) {
       opened.close();
     } catch (error) {
       // A peer's failure is a result; ours fails the benchmark.
-      if (name === work.sides[0]) throw error;
+      if ([given.sides[0], ...INTERFACES].includes(name)) throw error;
       console.error(`${name}: ${error.message}`);
       const reason =
         error instanceof assert.AssertionError ? 'its result differs' : error.message.trim().split('\n').at(-1);
@@ -86,15 +86,13 @@ async function compare(work, table) {
 
 async function runOnce(side, work, table) {
   const request = await work.request(table);
-  const uri = await place.fresh(work.from && (await fixture(table, work.from)));
+  const fresh = async () => place.fresh(work.from && (await fixture(table, work.from)));
+  if (work.run) return work.run(side, request, fresh);
+  const uri = await fresh();
   work.prepare?.(uri);
   const run = () => side.run({ ...request, uri });
   if (work.settle || work.ticks) await run();
-  if (!work.ticks) {
-    const used = await run();
-    if (work.after) await side.run(work.after);
-    return { ...used, uri };
-  }
+  if (!work.ticks) return { ...(await run()), uri };
   const total = { wallMs: 0, cpuMs: 0, writtenBytes: 0, peakBytes: 0, uri };
   const opened = await place.open(uri);
   const ticks = Math.min(work.ticks, Number(flags.ticks ?? work.ticks));

@@ -1,5 +1,5 @@
 // Turns results into a Markdown table and a chart.
-import { OURS } from './sides.js';
+import { INTERFACES, OURS } from './sides.js';
 
 const seconds = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toPrecision(3)} s`);
 const megabytes = (bytes) => `${Math.round(bytes / 2 ** 20).toLocaleString('en')} MB`;
@@ -38,7 +38,8 @@ export function toChart(results) {
   let y = 44;
   for (const { title, sides } of results.filter(({ sides }) => sides[0].side === OURS && sides.length > 1)) {
     parts.push(text(8, y + 12, title, 'font-weight="bold"'));
-    for (const { side, wallMs } of sides.slice(1).filter(({ error, side }) => !error && side !== 'copy')) {
+    const peers = sides.filter(({ error, side }) => !error && ![OURS, ...INTERFACES, 'copy'].includes(side));
+    for (const { side, wallMs } of peers) {
       const ratio = wallMs / sides[0].wallMs;
       const [from, to] = [x(1), x(ratio)].sort((a, b) => a - b);
       parts.push(

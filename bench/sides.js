@@ -11,6 +11,8 @@ import { startMeter } from './meter.js';
 const REQUIREMENTS = ['pylance==13.0.0', 'daft==0.7.26', 'daft-lance==0.6.0', 'lance-ray==0.5.0', 'ray[data]==2.61.0'];
 
 export const OURS = 'temporal-lance';
+/** Ours again, called in other ways than by the client. */
+export const INTERFACES = ['as a child workflow', 'as a command'];
 
 const file = (name) => fileURLToPath(new URL(`sides/${name}`, import.meta.url));
 const node =
@@ -22,6 +24,8 @@ const python =
 
 export const SIDES = {
   [OURS]: node(OURS),
+  [INTERFACES[0]]: node(OURS, '--through', 'child'),
+  [INTERFACES[1]]: node(OURS, '--through', 'command'),
   'one worker, one core': async () => ['taskset', '-c', '0', ...(await node(OURS, '0')())],
   'two workers, two cores': node(OURS, '0', '1'),
   LanceDB: node('lancedb'),
@@ -35,7 +39,23 @@ export const SIDES = {
 };
 
 export async function startSide(name, storageOptions) {
-  const [program, ...args] = await SIDES[name]();
+  const command = await SIDES[name]();
+  let current = launch(name, command, storageOptions);
+  await current.ready;
+  return {
+    run: (request) => current.run(request),
+    /** Kills the process, and runs the request in a new one. The new one's start counts. */
+    async runAfterRestart(request) {
+      await current.end('SIGKILL');
+      const started = performance.now();
+      current = launch(name, command, storageOptions);
+      return { ...(await current.run(request)), wallMs: performance.now() - started };
+    },
+    stop: () => current.end(),
+  };
+}
+
+function launch(name, [program, ...args], storageOptions) {
   const threads = String(availableParallelism());
   const env = {
     ...process.env,
@@ -58,18 +78,20 @@ export async function startSide(name, storageOptions) {
     if (!line.value) throw new Error(`${name} ended. BENCH_VERBOSE=1 shows its output.`);
     return JSON.parse(line.value);
   };
-  await reply();
+  const ready = reply();
   return {
+    ready,
     async run(request) {
       const stopMeter = startMeter(child.pid);
       child.stdin.write(`${JSON.stringify(request)}\n`);
       let used;
-      const { error, ...timed } = await reply().finally(() => (used = stopMeter()));
+      const { error, ...timed } = await ready.then(reply).finally(() => (used = stopMeter()));
       if (error) throw new Error(error);
       return { ...timed, ...used };
     },
-    async stop() {
-      child.stdin.end();
+    async end(signal) {
+      if (signal) child.kill(signal);
+      else child.stdin.end();
       await ended;
     },
   };

@@ -1,14 +1,17 @@
 // What is measured. A work gives the request for a side, and a summary of the table afterwards on which all must agree.
 import fs from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { decodeManifestFile, encodeManifestFile } from '../dist/lance/format/manifest-file.js';
-import { OURS } from './sides.js';
+import { INTERFACES, OURS } from './sides.js';
 import { append, fixture, INDICES, REPLACED_DAY, TABLES } from './tables.js';
 
 const PEERS = ['pylance', 'daft-lance', 'lance-ray'];
 const BEST = PEERS.map((peer) => `${peer} best`);
 const SCALING = ['one worker, one core', 'two workers, two cores'];
 const UPKEEP_TICKS = 50;
+/** The rows of the ticks, which take longer to make than to maintain. */
+const arrivals = {};
 
 const index = (type, sides) => ({
   title: `Build ${type.toUpperCase()}`,
@@ -34,7 +37,11 @@ const manyFragments = (count, title, request) => ({
 });
 
 export const WORKS = {
-  compact: { ...compact, title: 'Compact, no index', sides: [OURS, 'LanceDB', ...PEERS, ...BEST, 'copy'] },
+  compact: {
+    ...compact,
+    title: 'Compact, no index',
+    sides: [OURS, ...INTERFACES, 'LanceDB', ...PEERS, ...BEST, 'copy'],
+  },
   'compact-indexed': {
     ...compact,
     title: 'Compact, four indices',
@@ -46,25 +53,25 @@ export const WORKS = {
   replace: {
     title: 'Replace one day of 30',
     from: 'plain.lance',
-    sides: [OURS, 'LanceDB', 'daft-lance'],
+    sides: [OURS, ...INTERFACES, 'LanceDB', 'daft-lance'],
     request: async (name) => ({
       work: 'replace',
       predicate: `day = ${REPLACED_DAY}`,
       source: await fixture(name, 'day.arrow'),
     }),
   },
-  btree: index('btree', NATIVE_BUILD),
+  btree: index('btree', NATIVE_BUILD.toSpliced(1, 0, ...INTERFACES)),
   fts: index('fts', NATIVE_BUILD),
   ivf_pq: index('ivf_pq', [OURS, 'LanceDB', 'lance-ray']),
   load: {
     title: 'Load Parquet',
-    sides: [OURS, ...PEERS],
+    sides: [OURS, ...INTERFACES, ...PEERS],
     request: async (name) => ({ work: 'load', source: await fixture(name, 'parquet') }),
   },
   column: {
     title: 'Merge a column',
     from: 'plain.lance',
-    sides: [OURS, 'LanceDB', ...PEERS],
+    sides: [OURS, ...INTERFACES, 'LanceDB', ...PEERS],
     request: () => ({ work: 'column', name: 'twice', sql: 'CAST(id AS BIGINT) * 2' }),
     summarize: (table) => table.countRows('twice = id * 2'),
   },
@@ -79,7 +86,8 @@ export const WORKS = {
     async beforeTick(table, name, tick) {
       const { rows, slice } = TABLES[name];
       const size = Math.ceil(rows / 100 / 20);
-      for (let at = 0; at < 20; at++) await append(table, slice(rows + (20 * tick + at) * size, size));
+      for (let at = 20 * tick; at < 20 * (tick + 1); at++)
+        await append(table, (arrivals[`${name} ${at}`] ??= slice(rows + at * size, size)));
     },
     queries: true,
   },
@@ -89,15 +97,22 @@ export const WORKS = {
   kill: {
     ...compact,
     title: 'Compact, a worker killed at 80%',
-    sides: [SCALING[1]],
+    sides: [SCALING[1], 'LanceDB', 'pylance', 'daft-lance'],
     request: inSixteenths('kill'),
-    after: { work: 'revive' },
+    cold: true,
+    async run(side, request, fresh) {
+      const uri = await fresh();
+      const used = await side.run({ ...request, uri });
+      await side.run({ work: 'revive' });
+      return { ...used, uri };
+    },
+    forPeers: { request: compact.request, run: killAndRestart },
   },
   nothing: {
     title: 'Nothing to do',
     from: 'indexed.lance',
     only: 'tiny',
-    sides: [OURS, 'LanceDB'],
+    sides: [OURS, ...INTERFACES, 'LanceDB'],
     settle: true,
     request: () => ({ work: 'upkeep' }),
   },
@@ -105,15 +120,16 @@ export const WORKS = {
     title: 'Append 100 rows',
     from: 'plain.lance',
     only: 'tiny',
-    sides: [OURS, 'LanceDB'],
+    sides: [OURS, INTERFACES[0], 'LanceDB'],
     request: hundredRows,
   },
   command: {
     ...compact,
-    title: 'The command from cold, with its server',
+    title: 'Compact from cold, ours with its server',
     only: 'tiny',
-    sides: [OURS],
+    sides: [OURS, 'LanceDB', ...PEERS],
     request: () => ({ work: 'command' }),
+    forPeers: { request: compact.request, run: startCold },
   },
   'plan-10k': manyFragments(10_000, 'Plan a compaction', () => ({ work: 'plan' })),
   'plan-100k': manyFragments(100_000, 'Plan a compaction', () => ({ work: 'plan' })),
@@ -175,6 +191,24 @@ export async function measureQueries(table, name, truths) {
 
 export function median(values) {
   return values.toSorted((left, right) => left - right)[values.length >> 1];
+}
+
+async function startCold(side, request, fresh) {
+  const uri = await fresh();
+  return { ...(await side.runAfterRestart({ ...request, uri })), uri };
+}
+
+/** A peer keeps nothing of a run that is killed. Its CPU, memory and bytes are those of the second run alone. */
+async function killAndRestart(side, request, fresh) {
+  const { wallMs: wholeMs } = await side.run({ ...request, uri: await fresh() });
+  const uri = await fresh();
+  const doomed = side.run({ ...request, uri }).catch(() => undefined);
+  await setTimeout(0.8 * wholeMs);
+  const again = await side.runAfterRestart({ ...request, uri });
+  // This run was faster than the one before, and ended before the kill.
+  if (await doomed) return killAndRestart(side, request, fresh);
+  const note = `all redone, done ${(again.wallMs / 1000).toFixed(1)} s after the kill`;
+  return { ...again, wallMs: 0.8 * wholeMs + again.wallMs, note, uri };
 }
 
 /** Metadata costs the same whatever the files hold, so the fragments all name the first one's file. */

@@ -1,12 +1,14 @@
 // This package: a client, a Temporal server, and `temporal-lance worker` processes, all counted.
 // Arguments: the cores of each worker, as `taskset` takes them. Without any, one worker has all cores.
+// `--through child` or `--through command` calls the operations in that way instead of by the client.
 import { execFile, spawn } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
-import { promisify } from 'node:util';
+import { parseArgs, promisify } from 'node:util';
 import { Client, Connection } from '@temporalio/client';
 import { LanceClient } from 'temporal-lance/client';
 import { startServer } from 'temporal-lance/server';
@@ -18,8 +20,9 @@ const config = join(fs.mkdtempSync(join(tmpdir(), 'temporal-lance-bench-')), 'co
 fs.writeFileSync(config, `export default { storage: { 's3://lake': ${process.env.BENCH_STORAGE} } };`);
 
 const server = await startServer();
-const lance = new LanceClient({ client: new Client({ connection: await Connection.connect(server) }) });
-const pinned = process.argv.slice(2);
+const client = new Client({ connection: await Connection.connect(server) });
+const lance = new LanceClient({ client });
+const { values, positionals: pinned } = parseArgs({ options: { through: { type: 'string' } }, allowPositionals: true });
 const workers = await Promise.all(pinned.length > 0 ? pinned.map(startWorker) : [startWorker()]);
 
 async function startWorker(cores) {
@@ -45,17 +48,52 @@ async function compactWithKill({ uri, targetRows }) {
   return { note: `${redone} redone, done ${afterKill} s after the kill` };
 }
 
+/** Each work as an operation with its input, and as the arguments of the command. */
+const JOBS = {
+  compact: ({ targetRows }) => ['compact', { targetRows }, ['compact']],
+  plan: () => ['compact', { dryRun: true }],
+  upkeep: () => ['maintain', {}, ['maintain']],
+  replace: ({ predicate, source }) => [
+    'overwriteWhere',
+    { predicate, sources: [{ uri: source }] },
+    ['overwrite-where', '--where', predicate, '--from', source],
+  ],
+  index: ({ type, column }) => ['createIndex', { type, column }, ['create-index', '--type', type, '--column', column]],
+  load: ({ source }) => ['write', { mode: 'create', sources: [{ uri: source }] }, ['write', '--from', source]],
+  column: ({ name, sql }) => [
+    'mergeColumns',
+    { columns: { [name]: sql } },
+    ['merge-columns', '--set', `${name}=${sql}`],
+  ],
+  append: ({ rows }) => ['write', { mode: 'append', sources: [{ rows }] }],
+};
+
+const runCommand = (...args) => promisify(execFile)(process.execPath, [COMMAND, ...args, '--config', config]);
+
+const CALLERS = {
+  client: () => (operation, input) => lance[operation](input),
+  command:
+    () =>
+    (_operation, { table }, [name, ...flags]) =>
+      runCommand(name, table.uri, ...flags, '--address', server.address),
+  async child() {
+    const { NativeConnection, Worker } = await import('@temporalio/worker');
+    const [taskQueue, workflowsPath] = ['pipelines', join(ROOT, 'bench/sides/pipeline.js')];
+    void (await Worker.create({ connection: await NativeConnection.connect(server), taskQueue, workflowsPath })).run();
+    return (operation, input) =>
+      client.workflow.execute('pipeline', { taskQueue, workflowId: randomUUID(), args: [operation, input] });
+  },
+};
+const call = await CALLERS[values.through ?? 'client']();
+
+const runJob = (request) => {
+  const [operation, input, args] = JOBS[request.work](request);
+  return call(operation, { table: { uri: request.uri }, ...input }, args);
+};
+
 await serve({
-  compact: ({ uri, targetRows }) => lance.compact({ table: { uri }, targetRows }),
-  plan: ({ uri }) => lance.compact({ table: { uri }, dryRun: true }),
-  upkeep: ({ uri }) => lance.maintain({ table: { uri } }),
-  replace: ({ uri, predicate, source }) =>
-    lance.overwriteWhere({ table: { uri }, predicate, sources: [{ uri: source }] }),
-  index: ({ uri, type, column }) => lance.createIndex({ table: { uri }, type, column }),
-  load: ({ uri, source }) => lance.write({ table: { uri }, mode: 'create', sources: [{ uri: source }] }),
-  column: ({ uri, name, sql }) => lance.mergeColumns({ table: { uri }, columns: { [name]: sql } }),
-  append: ({ uri, rows }) => lance.write({ table: { uri }, mode: 'append', sources: [{ rows }] }),
-  command: ({ uri }) => promisify(execFile)(process.execPath, [COMMAND, 'compact', uri, '--config', config]),
+  ...Object.fromEntries(Object.keys(JOBS).map((work) => [work, runJob])),
+  command: ({ uri }) => runCommand('compact', uri),
   kill: compactWithKill,
   async revive() {
     workers[1] = await startWorker(pinned[1]);
