@@ -2,8 +2,10 @@ import { existsSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { ActivityFailure } from '@temporalio/client';
 import pLimit from 'p-limit';
-import { afterAll, expect, it } from 'vitest';
+import { afterAll, expect, it, vi } from 'vitest';
 import { WORKFLOW_TYPES } from '../../dist/contract/names.js';
+import { LocalStore } from '../../dist/storage/local.js';
+import { proveConditionalPut } from '../../dist/storage/proof.js';
 import { startRestCatalog } from '../stores/support/rest.js';
 import { useLance } from '../support/harness.js';
 import { expectNoStrays, filesOf, versionsOf } from '../support/tables.js';
@@ -29,6 +31,16 @@ const env = useLance(
 );
 afterAll(() => catalog.stop());
 
+const APPEND = SCENARIOS['append in one activity'];
+
+/** A worker proves put-if-absent once for each device, which leaves no later run of a job those calls to strike. */
+function prepareUnproven() {
+  vi.spyOn(LocalStore.prototype, 'proveConditionalPut').mockImplementation(function (folder) {
+    return proveConditionalPut(this, folder);
+  });
+  return prepare(env, APPEND);
+}
+
 const inCatalog = (name: string, catalog: string, scenario, asks: string[]) => ({
   ...scenario,
   name,
@@ -47,6 +59,7 @@ const REFUSED = {
 };
 const JOBS = [
   ...Object.entries(SCENARIOS).map(([name, scenario]) => ({ name, ...scenario, setUp: () => prepare(env, scenario) })),
+  { ...APPEND, name: 'append to a store that is not proven yet', setUp: prepareUnproven },
   inCatalog('create in a REST catalog', 'rest', SCENARIOS.create, ['declare', ...VERSIONED]),
   inCatalog('overwrite in a REST catalog', 'rest', SCENARIOS.overwrite, VERSIONED),
   inCatalog('create in a directory catalog', 'dir', SCENARIOS.create, ['declare']),

@@ -21,7 +21,10 @@ export function aroundStoreCalls(around) {
   for (const { prototype } of [LocalStore, CloudStore]) {
     for (const method of ['get', 'head', ...WRITES, ...LISTINGS].filter((name) => name in prototype)) {
       const original = prototype[method];
-      const describe = ({ uri }, args) => ({ method, path: `${uri}/${[args[method === 'copy' ? 1 : 0]].flat()[0]}` });
+      const describe = ({ uri }, args) => ({
+        method,
+        path: `${uri}/${[args[method === 'copy' ? 1 : 0]].flat().sort()[0]}`,
+      });
       prototype[method] = LISTINGS.includes(method)
         ? async function* (...args) {
             yield* await around(describe(this, args), async () => original.apply(this, args));
