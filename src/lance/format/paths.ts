@@ -25,11 +25,11 @@ export function parseManifestName(name: string): { version: number; naming: Nami
 }
 
 export function transactionPath(name: string): string {
-  return containedPath(`_transactions/${name}`);
+  return storedPath('_transactions', name);
 }
 
 export function dataPath(file: Pick<DataFile, 'path'>): string {
-  return containedPath(`data/${file.path}`);
+  return storedPath('data', file.path);
 }
 
 /** A new name for a staged data file. Lance's own random start stays, which spreads names over a store's partitions. */
@@ -63,4 +63,11 @@ export function segmentId(segment: Pick<Segment, 'uuid'>): string {
 
 export function segmentFolder(segment: Pick<Segment, 'uuid'>): string {
   return containedPath(`_indices/${segmentId(segment)}`);
+}
+
+/** Lance stores what a manifest names as one file of the folder, with these characters escaped, slashes included. */
+function storedPath(folder: string, name: string): string {
+  containedPath(`${folder}/${name}`);
+  const escape = (text: string): string => Buffer.from(text).toString('hex').toUpperCase().replace(/../g, '%$&');
+  return `${folder}/${name.replace(/[^ -}]+|["#%*/<>?[\\\]^`{|}]/g, escape)}`;
 }
