@@ -100,7 +100,10 @@ function recordFault(candidate: Snapshot, fragment: Fragment, before: Fragment |
       if (!bases.some(({ id }) => id === file.baseId)) return 'has a file under an unknown base path';
       continue;
     }
-    if (!file.fieldIds.every((id) => candidate.field(id))) return 'has a file with a field that the schema lacks';
+    // A copy of a file keeps its tombstones and the ids of dropped columns.
+    const inherited = before?.files.some((old) => old.fieldIds.join() === file.fieldIds.join());
+    if (!inherited && !file.fieldIds.every((id) => candidate.field(id)))
+      return 'has a file with a field that the schema lacks';
     const version = `${file.majorVersion}.${file.minorVersion}`;
     if (version !== dataFormat?.version && !candidate.hasFlag(FLAGS.mixedFileVersions)) {
       return `has a file of format ${version} in a table of format ${dataFormat?.version}`;
