@@ -3,6 +3,8 @@ import type { Field } from './format/lance_pb.js';
 import type { Snapshot } from './snapshot.js';
 
 const NO_PARENT = -1;
+/** Field metadata that decides which columns a file has for the field. Readers take it from the table's schema. */
+const LAYOUT_MARKS = ['lance-encoding:blob', 'lance-encoding:packed', 'packed'];
 
 /** The id of the top-level column that holds the field. */
 export function columnOf(snapshot: Snapshot, fieldId: number): number {
@@ -68,7 +70,7 @@ export function filesStillFit(written: Snapshot, latest: Snapshot): boolean {
     return (
       now?.name === field.name &&
       now.parentId === field.parentId &&
-      now.logicalType === field.logicalType &&
+      sameLayout(field, now) &&
       (now.nullable || !field.nullable)
     );
   });
@@ -77,6 +79,12 @@ export function filesStillFit(written: Snapshot, latest: Snapshot): boolean {
       !written.field(id) && (parentId === NO_PARENT ? !nullable : written.field(parentId)),
   );
   return kept && !gainedRequired && written.manifest.dataFormat?.version === latest.manifest.dataFormat?.version;
+}
+
+/** Whether a file that was written for one field can be read as the other. */
+export function sameLayout(left: Field, right: Field | undefined): boolean {
+  const marks = ({ metadata }: Field): string => LAYOUT_MARKS.map((key) => metadata[key]?.join()).join(';');
+  return left.logicalType === right?.logicalType && marks(left) === marks(right);
 }
 
 function fieldPath(snapshot: Snapshot, fieldId: number): string[] {

@@ -1,9 +1,10 @@
 // The version that has the column files, and the label under which Lance's own writers see it.
+import { LanceError } from '../../contract/failures.js';
 import type { Change } from '../../lance/commit/commit.js';
 import { encodeFragment } from '../../lance/format/fragment.js';
 import type { DataFile, Fragment } from '../../lance/format/lance_pb.js';
 import { versionStamp } from '../../lance/row-ids.js';
-import { nextFieldId } from '../../lance/schema.js';
+import { nextFieldId, sameLayout } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import type { Staged } from '../../lance/staged.js';
 import type { State } from './state.js';
@@ -17,11 +18,17 @@ const NO_COLUMN = -1;
 /** @param place Gives the record of a staged file as the new version lists it. */
 export function columnsChange(latest: Snapshot, { target, work }: State, place: (file: Staged) => DataFile): Change {
   const written = decodeFields(target!.fields);
+  const changed = target!.existing && written.find((field) => !sameLayout(field, latest.field(field.id)));
+  if (changed) {
+    const what = `changed how the column "${changed.name}" is stored`;
+    throw new LanceError('Conflict', `Another writer ${what} while the job ran. Nothing was committed. Run it again.`);
+  }
   // Other columns may have taken the provisional ids. Readers go by the manifest's ids, not by those inside a file.
   const fields = target!.existing ? written : numbered(written, nextFieldId(latest));
   const idOf = new Map(written.map(({ id }, at) => [id, fields[at]!.id]));
   const fieldIds = [...idOf.values()];
 
+  const inSchema = new Set(latest.manifest.fields.map(({ id }) => id));
   const groups: { fragmentId: number; file: DataFile }[] = [];
   const fragments = latest.fragments.map((fragment): Fragment => {
     const staged = work[fragment.id]?.written?.file;
@@ -30,7 +37,7 @@ export function columnsChange(latest: Snapshot, { target, work }: State, place: 
     const file = { ...placed, fieldIds: placed.fieldIds.map((id) => idOf.get(id)!) };
     groups.push({ fragmentId: fragment.id, file: withParents(file, fieldIds) });
     const updatedAt = latest.stableRowIds ? versionStamp(fragment, latest.version + 1) : undefined;
-    return { ...fragment, files: [...withoutFields(fragment.files, fieldIds), file], updatedAt };
+    return { ...fragment, files: [...withoutFields(fragment.files, fieldIds, inSchema), file], updatedAt };
   });
 
   // Of all labels only this one makes a stale index build start again. After a Merge it would be committed with the
@@ -46,10 +53,11 @@ export function columnsChange(latest: Snapshot, { target, work }: State, place: 
   };
 }
 
-function withoutFields(files: readonly DataFile[], gone: readonly number[]): DataFile[] {
+/** Lance calls a file corrupt that has only tombstones and dropped columns left. */
+function withoutFields(files: readonly DataFile[], gone: readonly number[], inSchema: ReadonlySet<number>): DataFile[] {
   return files
     .map((file) => ({ ...file, fieldIds: file.fieldIds.map((id) => (gone.includes(id) ? TOMBSTONE : id)) }))
-    .filter(({ fieldIds }) => fieldIds.some((id) => id !== TOMBSTONE));
+    .filter(({ fieldIds }) => fieldIds.some((id) => inSchema.has(id)));
 }
 
 /** A file lists only the items of a list, while an index names the list. Lance compares the two to find conflicts. */
