@@ -10,8 +10,9 @@ import {
   type VectorDetails,
 } from './format/lance_pb.js';
 import { segmentId } from './format/paths.js';
-import { readReuseSteps, translateCoverage } from './reuse.js';
-import type { Snapshot } from './snapshot.js';
+import { readReuseSteps, stepsNeededBy, translateCoverage } from './reuse.js';
+import { FLAGS, type Snapshot } from './snapshot.js';
+import { latestName, readVersion } from './versions.js';
 
 export interface IndexKind {
   /** Lower case, as in `createIndex`. */
@@ -66,7 +67,7 @@ const NEWEST_FORMATS: Record<string, number> = { labellist: 1, inverted: 3, fm: 
 
 /** The users' indices of a version, with coverage as Lance reads it. */
 export async function readIndices(table: TableWithBases, snapshot: Snapshot): Promise<Indices> {
-  const reuseSteps = await readReuseSteps(table, snapshot);
+  const reuseSteps = await redated(table, snapshot, await readReuseSteps(table, snapshot));
   return { all: indicesOf(snapshot, reuseSteps), reuseSteps };
 }
 
@@ -80,14 +81,17 @@ export function indicesOf(snapshot: Snapshot, reuseSteps: readonly ReuseHistory_
     });
     const segmentOf = new Map(segments.flatMap((live) => live.fragments.map(({ id }) => [id, live] as const)));
     const kinds = stored.map(kindOf);
-    const kind = kinds.every((each) => each?.type === kinds[0]?.type) ? kinds[0] : undefined;
+    let kind = kinds.every((each) => each?.type === kinds[0]?.type) ? kinds[0] : undefined;
+    // Lance admits only the tagged form of the reuse index in such a table, also after its last entry has gone.
+    if (kind && snapshot.hasFlag(FLAGS.taggedReuse)) kind = { ...kind, readsThroughReuse: false };
     return { name, fieldIds: stored[0]!.fieldIds, kind, segments, segmentOf };
   });
 }
 
 export function segmentsByName(snapshot: Snapshot): Map<string, Segment[]> {
   const byName = new Map<string, Segment[]>();
-  for (const segment of snapshot.segments.filter(({ name }) => !name.startsWith('__lance_'))) {
+  // Lance's own entries are on no column. A user may choose a name like theirs.
+  for (const segment of snapshot.segments.filter(({ fieldIds }) => fieldIds.length > 0)) {
     if (!byName.get(segment.name)?.push(segment)) byName.set(segment.name, [segment]);
   }
   return byName;
@@ -116,4 +120,39 @@ export function kindOf(segment: Segment): IndexKind | undefined {
 
 export function vectorDetails(segment: Segment): VectorDetails {
   return fromBinary(VectorDetailsSchema, segment.details?.value ?? new Uint8Array());
+}
+
+/**
+ * Lance dates a step by the version that its compaction began with, so a segment that was built in the meantime looks
+ * newer than a step that it needs. Such a step gets that segment's date, as it does when cleanup has left no proof.
+ */
+async function redated(
+  table: TableWithBases,
+  snapshot: Snapshot,
+  steps: ReuseHistory_Step[],
+): Promise<ReuseHistory_Step[]> {
+  if (steps.length === 0) return steps;
+  const doubts = new Map<bigint, ReuseHistory_Step[]>();
+  for (const segment of [...segmentsByName(snapshot).values()].flat()) {
+    const { tableVersion } = segment;
+    const leading = stepsNeededBy({ ...segment, tableVersion: 0n }, storedCoverage(snapshot, segment), steps);
+    const older = leading.filter((step) => step.tableVersion < tableVersion);
+    if (older.length > 0) doubts.set(tableVersion, [...(doubts.get(tableVersion) ?? []), ...older]);
+  }
+  const name = doubts.size > 0 && (await latestName(table));
+  const dates = new Map<ReuseHistory_Step, bigint>();
+  for (const [version, doubtful] of [...doubts].sort(([left], [right]) => Number(left - right))) {
+    const builtOn = name && (await readVersion(table, { ...name, version: Number(version) }));
+    for (const step of doubtful) {
+      const sources = step.groups.flatMap((group) => group.sources.map(({ id }) => id));
+      if (!builtOn || builtOn.snapshot.pick(sources).length > 0) dates.set(step, version);
+    }
+  }
+  // Lance orders the steps by their dates.
+  let tableVersion = 0n;
+  return steps.map((step) => {
+    const date = dates.get(step) ?? step.tableVersion;
+    if (date > tableVersion) tableVersion = date;
+    return { ...step, tableVersion };
+  });
 }
