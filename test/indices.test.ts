@@ -194,6 +194,31 @@ describe('createIndex', () => {
   });
 });
 
+describe.each([false, true])(
+  'a restore that brings deleted rows back during a build (stable row ids: %s)',
+  (stable) => {
+    it.each([
+      ['createIndex', create, undefined],
+      ['createIndex, where as many other rows go', create, 'id = 151'],
+      ['optimizeIndices', optimize, undefined],
+    ])('leaves no row out of the index of %s', async (_, build, deletedAfterwards) => {
+      const uri = env.newUri();
+      const native = await makeTable(uri, { stable });
+      if (build === optimize) await create(uri, { fragmentIds: [0] });
+      const whole = latestOf(uri).version;
+      await native.delete('id = 150');
+      raceCommit(uri, async () => {
+        await native.checkout(whole);
+        await native.restore();
+        if (deletedAfterwards) await native.delete(deletedAfterwards);
+      });
+      await build(uri);
+      await expectFullCoverage(uri);
+      expect(await (await open(uri)).countRows('id = 150')).toBe(1);
+    });
+  },
+);
+
 describe('a worker with eight task slots', () => {
   const wide = useLance({ maxConcurrentTasks: 8 });
 

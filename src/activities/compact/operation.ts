@@ -2,7 +2,7 @@ import { compactInput, type CompactResult } from '../../contract/compact.js';
 import { LanceError } from '../../contract/failures.js';
 import { segmentId } from '../../lance/format/paths.js';
 import type { Snapshot } from '../../lance/snapshot.js';
-import { stillMatches, type BuiltSegment } from '../indices/segment.js';
+import { stillMatching, type BuiltSegment } from '../indices/segment.js';
 import { readySwaps, swapChange, type ReadySwap, type Swap } from '../indices/swap.js';
 import { runSegmentTask } from '../indices/tasks.js';
 import type { Job } from '../job/job.js';
@@ -80,13 +80,15 @@ async function commitRewrites(job: Job<CompactInput>, { state, tasks, pinned }: 
   // No transaction can declare new data and new segments at once, so the segments follow in a version of their own.
   const done = landed.map(({ at }) => groups[at]!);
   const segments = done.flatMap(({ output }) => output.segments);
-  const swapsFor = (latest: Snapshot): ReadySwap[] =>
-    [...new Set(segments.map(({ index }) => index))].map((index) => ({
+  const swapsFor = async (latest: Snapshot): Promise<ReadySwap[]> => {
+    const matching = await stillMatching(job.table, segments, latest);
+    return [...new Set(segments.map(({ index }) => index))].map((index) => ({
       index,
       basis: pinned.segments.filter(({ name }) => name === index).map(segmentId),
       replaces: [],
-      built: segments.filter((built) => built.index === index && stillMatches(built, latest)),
+      built: matching.filter((built) => built.index === index),
     }));
+  };
   const { built } = segments.length > 0 ? await commitSwaps(job, swapsFor, !complete(landed.length)) : { built: 0 };
 
   const overtaken = landed.length + failed.length < tasks.length;
@@ -117,11 +119,11 @@ async function commitRewrites(job: Job<CompactInput>, { state, tasks, pinned }: 
 
 function commitSwaps(
   job: Job,
-  swapsFor: (latest: Snapshot) => ReadySwap[],
+  swapsFor: (latest: Snapshot) => ReadySwap[] | Promise<ReadySwap[]>,
   partial: boolean,
 ): Promise<{ applied: number; built: number }> {
   return job.commit('index', async (latest, imports) => {
-    const swaps = swapsFor(latest);
+    const swaps = await swapsFor(latest);
     const { change, applied } = await swapChange(job.table, latest, imports, swaps);
     const built = sum(swaps, (swap) => (applied.includes(swap.index) ? swap.built.length : 0));
     return { change: change && { ...change, partial }, receipt: { applied: applied.length, built } };

@@ -13,7 +13,7 @@ import { sum, type Operation } from '../job/operation.js';
 import { byId } from '../job/runs.js';
 import { afterSetback } from '../job/setbacks.js';
 import { describeRequested, differenceFrom } from './definition.js';
-import { stillMatches, type BuiltSegment, type Recipe } from './segment.js';
+import { stillMatching, type BuiltSegment, type Recipe } from './segment.js';
 import { planSwap, swapChange, type Swap } from './swap.js';
 import {
   recipeLike,
@@ -63,8 +63,8 @@ export const createIndex: Operation<Input, State, SegmentTask, BuiltSegment, Cre
 
     const wanted = new Set(fragments.map(({ id }) => id));
     const reusable = isDeepStrictEqual(state.swap?.basis, swap.basis) ? state.waiting : [];
-    const waiting = reusable.filter(
-      (built) => stillMatches(built, latest) && built.fragmentIds.every((id) => wanted.has(id)),
+    const waiting = (await stillMatching(table, reusable, latest)).filter((built) =>
+      built.fragmentIds.every((id) => wanted.has(id)),
     );
     for (const id of waiting.flatMap(({ fragmentIds }) => fragmentIds)) wanted.delete(id);
     const runs = segmentRuns(latest.pick(wanted), rowsPerSegment(input.type, input.segmentRows));

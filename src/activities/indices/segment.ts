@@ -1,9 +1,12 @@
 // Builds one index segment over exactly the fragments of a view.
+import { create } from '@bufbuild/protobuf';
 import pLimit from 'p-limit';
 import { LanceError } from '../../contract/failures.js';
+import type { TableWithBases } from '../../lance/bases.js';
+import { keepsDeletions } from '../../lance/deletions.js';
 import { encodeBitmap } from '../../lance/format/bitmap.js';
-import { fileBytes, fileOfField, liveRows } from '../../lance/format/fragment.js';
-import type { Fragment, Segment } from '../../lance/format/lance_pb.js';
+import { decodeFragment, encodeFragment, fileBytes, fileOfField, liveRows } from '../../lance/format/fragment.js';
+import { FragmentSchema, type Fragment, type Segment } from '../../lance/format/lance_pb.js';
 import { contentName, segmentId } from '../../lance/format/paths.js';
 import { kindOf, storedCoverage } from '../../lance/indices.js';
 import { columnName, withDescendants } from '../../lance/schema.js';
@@ -37,6 +40,8 @@ export interface BuiltSegment {
   fragmentIds: number[];
   /** Identifies the values that were indexed. */
   values: string;
+  /** The records, in base64, of the fragments whose deleted rows were left out. */
+  withDeletions?: string[];
 }
 
 /** Each sort takes about 40 MB of a pool of 150 MB that the whole process shares, and fails when that runs out. */
@@ -66,10 +71,24 @@ export function buildSegment(spec: ViewSpec, folder: string, order: SegmentOrder
   return buildLike(example);
 }
 
-/** Whether the fragments that a segment was built on are all in `latest`, with the same values. */
-export function stillMatches(built: BuiltSegment, latest: Snapshot): boolean {
+/** The segments whose fragments are all in `latest`, with the same values and with no deleted row back. */
+export async function stillMatching(
+  table: TableWithBases,
+  segments: readonly BuiltSegment[],
+  latest: Snapshot,
+): Promise<BuiltSegment[]> {
+  const matches = await Promise.all(segments.map((built) => stillMatches(table, built, latest)));
+  return segments.filter((_, at) => matches[at]);
+}
+
+async function stillMatches(table: TableWithBases, built: BuiltSegment, latest: Snapshot): Promise<boolean> {
   const fieldId = stagedSegment(built.staged).fieldIds[0]!;
-  return valuesDigest(latest, latest.pick(built.fragmentIds), fieldId) === built.values;
+  if (valuesDigest(latest, latest.pick(built.fragmentIds), fieldId) !== built.values) return false;
+  const kept = await pLimit(32).map(built.withDeletions ?? [], (record) => {
+    const before = decodeFragment(Buffer.from(record, 'base64'));
+    return keepsDeletions(table, latest, before, latest.fragmentsById.get(before.id)!);
+  });
+  return kept.every(Boolean);
 }
 
 async function stageBuilt(view: View, folder: string, spec: ViewSpec, order: SegmentOrder): Promise<BuiltSegment> {
@@ -87,7 +106,11 @@ async function stageBuilt(view: View, folder: string, spec: ViewSpec, order: Seg
   const fragmentIds = fragments.map(({ id }) => id);
   const record = { ...segment, coverage: encodeBitmap(fragmentIds), tableVersion: spec.snapshot.manifest.version };
   const values = valuesDigest(spec.snapshot, fragments, fieldId);
-  return { index, staged: await stageSegment(view, folder, record), fragmentIds, values };
+  const withDeletions = fragments
+    .filter(({ deletions }) => deletions)
+    .map(({ id, physicalRows, deletions }) => encodeFragment(create(FragmentSchema, { id, physicalRows, deletions })))
+    .map((bytes) => Buffer.from(bytes).toString('base64'));
+  return { index, staged: await stageSegment(view, folder, record), fragmentIds, values, withDeletions };
 }
 
 /** Stable row ids stay the same when Lance compacts the view first; row addresses do not. */

@@ -6,7 +6,7 @@ import type { Fragment, Segment } from '../../lance/format/lance_pb.js';
 import { readIndices, storedCoverage, type Index, type Indices, type LiveSegment } from '../../lance/indices.js';
 import { REUSE_INDEX, reuseEntry, stepsNeededBy } from '../../lance/reuse.js';
 import type { Snapshot } from '../../lance/snapshot.js';
-import { stillMatches, type BuiltSegment } from './segment.js';
+import { stillMatching, type BuiltSegment } from './segment.js';
 import { segmentsWithStaleEntries } from './stale.js';
 
 export interface Swap {
@@ -63,7 +63,8 @@ export async function swapChange(
   const [added, removed, applied]: [Segment[], Segment[], string[]] = [[], [], []];
   for (const swap of swaps) {
     const index = all.find(({ name }) => name === swap.index);
-    if (!holds(swap, index, latest)) continue;
+    const matching = await stillMatching(table, swap.built, latest);
+    if (matching.length < swap.built.length || !holds(swap, index)) continue;
     const current = index?.segments ?? [];
     const going = current.filter(
       ({ id, fragments }) => !swap.basis || swap.replaces.includes(id) || fragments.length === 0,
@@ -90,8 +91,7 @@ export async function swapChange(
   return { change: { next, operation: { case: 'createIndex', value: { added, removed } } }, applied };
 }
 
-function holds({ basis, replaces, built }: ReadySwap, index: Index | undefined, latest: Snapshot): boolean {
-  if (!built.every((each) => stillMatches(each, latest))) return false;
+function holds({ basis, replaces, built }: ReadySwap, index: Index | undefined): boolean {
   if (!basis) return true;
   const current = index?.segments ?? [];
   const covering = new Set(built.flatMap(({ fragmentIds }) => fragmentIds));
