@@ -3,7 +3,8 @@ import { readdirSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
 import { FLAGS } from '../../dist/lance/snapshot.js';
-import { raceCommit, useLance } from '../support/harness.js';
+import { withNewRows } from '../../dist/lance/row-ids.js';
+import { aroundManifestPut, raceCommit, useLance } from '../support/harness.js';
 import { latestOf, rewriteLatest, rows } from '../support/tables.js';
 import { append, buildIndex, expectKept, expectSound, writeSample } from './support/judge.js';
 import { usePylance } from './support/pylance.js';
@@ -78,6 +79,24 @@ it("rebuilds a user's index whose name looks like one of Lance's own", async () 
   await py.on(table.uri, 'ds.create_scalar_index("day", "BTREE", name="__lance_day")');
   await recompute(table, { day: '9' });
   expect(await py.on(table.uri, 'return ds.count_rows("day = 9")')).toBe(400);
+});
+
+it('commits no segment of row addresses to a table that got stable row ids meanwhile', async () => {
+  const table = await sample();
+  aroundManifestPut(table.uri, async (put, nth) => {
+    if (nth > 0) return put();
+    // Only Lance's Rust library has the migration, so its outcome is made by hand.
+    await py.on(table.uri, 'ds.update_config({"a": "b"})');
+    rewriteLatest(table.uri, (latest) => {
+      const flags = { readerFlags: FLAGS.stableRowIds, writerFlags: FLAGS.stableRowIds };
+      const empty = latest.with({ manifest: { ...flags, maxFragmentId: undefined }, fragments: [] });
+      return withNewRows(empty, latest.fragments).with({ manifest: { maxFragmentId: 3 } });
+    });
+    return put();
+  });
+  await env.lance.createIndex({ table, column: 'day', type: 'btree' });
+  expect(latestOf(table.uri).segments).toHaveLength(1);
+  await expectSound(py, table.uri);
 });
 
 it.each(['données.lance', 'day=1/part#0.lance'])(

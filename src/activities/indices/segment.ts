@@ -129,5 +129,7 @@ function valuesDigest(snapshot: Snapshot, fragments: readonly Fragment[], fieldI
     each.id,
     fieldIds.map((id) => contentName(fileOfField(each, id) ?? { path: '' })),
   ]);
-  return digest(JSON.stringify([columnName(snapshot, fieldId), snapshot.field(fieldId)?.logicalType, files]));
+  const values = [columnName(snapshot, fieldId), snapshot.field(fieldId)?.logicalType, files];
+  // Lance can give a table stable row ids without changing a file.
+  return digest(JSON.stringify(snapshot.stableRowIds ? [...values, 'stable'] : values));
 }
