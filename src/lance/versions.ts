@@ -72,10 +72,9 @@ export function decodeVersion({ store }: Table, path: string, bytes: Uint8Array)
 }
 
 export async function latestName(table: Table): Promise<VersionName | undefined> {
-  if (table.managedVersions) {
-    const latest = await table.managedVersions.latest();
-    return latest && { version: latest.version, naming: /\/\d{20}\.manifest/.test(latest.path) ? 'v2' : 'v1' };
-  }
+  const managed = await table.managedVersions?.latest();
+  if (managed) return { version: managed.version, naming: /\/\d{20}\.manifest/.test(managed.path) ? 'v2' : 'v1' };
+  // A catalog has no versions of a table that was registered with it and not written since. Lance then lists them too.
   let latest: VersionName | undefined;
   for await (const name of versionNames(table)) {
     if (name.naming === 'v2' && !table.store.local) return name;

@@ -111,6 +111,17 @@ describe('through a REST catalog that vends credentials and manages versions', a
   describe('when CreateTableVersion is throttled', () =>
     commitsOnce(env, place, () => catalog.inject(VERSION_CREATE, catalogError(429, 21, { 'retry-after': '1' }), 1)));
 
+  test('a table whose versions the catalog has not recorded is not taken for missing', async () => {
+    const name = uniqueName();
+    const table = await place.make(name);
+    const unrecorded = catalog.inject(/version\/list/, support.answer(200, JSON.stringify({ versions: [] })));
+    expect(await env.lance.write({ table, mode: 'append', ...newRows(400) })).toMatchObject({ versionAfter: 5 });
+    await expect(env.lance.write({ table, mode: 'create', ...newRows(500) })).rejects.toMatchObject(
+      failure('TableExists'),
+    );
+    expect(unrecorded.hits).toBeGreaterThan(0);
+  });
+
   test('a commit that loses to LanceDB is rebased', async () => {
     const name = uniqueName();
     const table = await place.make(name);
