@@ -43,6 +43,8 @@ export interface ViewSpec extends ViewContents {
   guests?: readonly (ViewContents & { root: string })[];
   /** Rows to hide by fragment id, in place of the fragments' own deletions. */
   hidden?: ReadonlyMap<number, Ids>;
+  /** No data or deletion file will be opened, so the fragments are listed as they are, which saves encoding them. */
+  recordsOnly?: boolean;
 }
 
 export interface View {
@@ -166,6 +168,10 @@ async function describe(spec: ViewSpec): Promise<Map<string, Uint8Array>> {
     const baseId = Math.max(0, ...bases.map(({ id }) => id + 1));
     bases.push(create(BasePathSchema, { id: baseId, isTableRoot: true, uri: part.root }));
     for (const fragment of part.fragments ?? []) {
+      if (spec.recordsOnly) {
+        fragments.push(fragment);
+        continue;
+      }
       const hidden = spec.hidden?.get(fragment.id);
       const masked = hidden && withDeletions(basedOn(fragment, baseId), hidden, snapshot.version);
       if (masked) files.set(masked.path, masked.bytes);

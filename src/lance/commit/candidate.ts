@@ -61,11 +61,13 @@ export function assertSound(base: Snapshot, candidate: Snapshot): void {
 /** Has LanceDB open the candidate, and agree on what it holds. */
 export async function rehearse(table: TableWithBases, base: Snapshot, candidate: Snapshot): Promise<void> {
   const { fragments, segments } = candidate;
-  await readView({ table, snapshot: candidate, fragments, segments }, async ({ lance }) => {
+  const known = new Set(base.segments.map(segmentId));
+  const built = [...segmentsByName(candidate)].filter(([, all]) => all.some((each) => !known.has(segmentId(each))));
+  // Lance counts rows from the manifest alone.
+  const spec = { table, snapshot: candidate, fragments, segments, recordsOnly: built.length === 0 };
+  await readView(spec, async ({ lance }) => {
     const [rows, expected] = [await lance.countRows(), fragments.reduce((sum, each) => sum + liveRows(each), 0)];
     if (rows !== expected) throw refusal(`LanceDB counts ${rows} rows instead of ${expected}`);
-    const known = new Set(base.segments.map(segmentId));
-    const built = [...segmentsByName(candidate)].filter(([, all]) => all.some((each) => !known.has(segmentId(each))));
     if (built.length === 0) return;
     const listed = new Set((await lance.listIndices()).map(({ name }) => name));
     for (const [name] of built) if (!listed.has(name)) throw refusal(`LanceDB does not see index "${name}"`);
