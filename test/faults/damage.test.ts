@@ -1,16 +1,22 @@
 // Damaged and hostile input: a clear error, bounded time and memory, and no write.
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import * as f from '@uwdata/flechette';
 import { tableFromArrays, tableToIPC } from 'apache-arrow';
+import { Compression, WriterVersion } from 'parquet-wasm/node';
 import roaring from 'roaring-wasm';
 import { describe, expect, it } from 'vitest';
+import { SourceFile } from '../../dist/activities/sources/files.js';
 import { ipc } from '../../dist/activities/sources/ipc.js';
+import { parquet } from '../../dist/activities/sources/parquet.js';
+import { LanceError } from '../../dist/contract/failures.js';
 import { readDeletions } from '../../dist/lance/deletions.js';
 import { decodeBitmap, encodeBitmap, range } from '../../dist/lance/format/bitmap.js';
 import { decodeInlineTransaction, decodeManifestFile } from '../../dist/lance/format/manifest-file.js';
 import { deletionPath } from '../../dist/lance/format/paths.js';
 import { readJson, writeJson } from '../../dist/storage/json.js';
 import { LocalStore } from '../../dist/storage/local.js';
+import { parquetOf, tableOf } from '../sources-support.js';
 import { failureOf, useLance } from '../support/harness.js';
 import { filesOf, latestOf, makeTable, rewriteLatest, rows } from '../support/tables.js';
 import { LONG, Random } from './support/random.js';
@@ -87,6 +93,34 @@ describe('a reader of damaged bytes names the file, in bounded time and memory',
         const offsets = await readDeletions({ store: holding(bytes) }, snapshot, fragment);
         const sound = offsets.every((offset, at) => offset < 500 && (at === 0 || offset > offsets[at - 1]));
         expect(sound, 'offsets are ascending and inside the fragment').toBe(true);
+      });
+    },
+    600_000,
+  );
+
+  it.each([
+    ['plain', (to) => to.setDictionaryEnabled(false)],
+    ['dictionary', (to) => to.setCompression(Compression.SNAPPY)],
+    ['version 2', (to) => to.setWriterVersion(WriterVersion.V2)],
+  ])(
+    'for a Parquet file with %s pages of vectors',
+    async (name, configure) => {
+      const ids = [...range(40)];
+      const table = tableOf({
+        id: [f.int32(), ids],
+        vector: [f.list(f.float32()), ids.map((id) => [id, 0.5, id % 3])],
+      });
+      const original = parquetOf(table, (to) => configure(to).setDataPageSizeLimit(100).setWriteBatchSize(30));
+      await fuzz(name, original, 'InvalidInput', async (bytes) => {
+        const pin = { root: '', path: 'the-file', size: bytes.length, etag: '' };
+        const get = async (_, { offset, length }) => bytes.subarray(offset, offset + length);
+        const file = new SourceFile(pin, { get, head: async () => pin });
+        const readAll = async () => {
+          for (const { at, rows } of (await parquet.survey(file)).stretches)
+            for await (const { columns, length } of parquet.read(file, at, 0, rows))
+              if (columns.some((column) => column.length !== length)) throw new LanceError('Internal', 'Uneven.');
+        };
+        await readAll().catch((error) => file.explain('Parquet', error));
       });
     },
     600_000,
