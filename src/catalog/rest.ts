@@ -142,7 +142,12 @@ function managedVersions(client: RestClient, id: string[], store: Store): Manage
 
     async create(version, path, manifest) {
       const staged = `${path}-${randomUUID()}`;
-      await store.put(staged, manifest);
+      try {
+        await store.put(staged, manifest);
+      } catch (error) {
+        if (error instanceof LanceError && !error.retryable) return error;
+        throw error;
+      }
       const body = {
         version,
         manifest_path: joinKey(root, staged),

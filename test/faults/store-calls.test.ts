@@ -91,6 +91,14 @@ it('has a job for every operation', () => {
   expect(JOBS.map(({ workflow }) => workflow)).toEqual(expect.arrayContaining(Object.values(WORKFLOW_TYPES)));
 });
 
+it('leaves no files when the disk is too full for the manifest that a catalog is to list', async () => {
+  const { folder, uri, start } = await prepareInCatalog(env, 'rest', SCENARIOS.overwrite);
+  const plot = new Plot(folder, 'fill disk', ({ method, path }) => method === 'put' && path.includes('/_versions/'));
+  expect((await outcomeOf(await start())).type).toBe('StorageFull');
+  await plot.wake();
+  expectNoStrays(uri);
+});
+
 it.each(JOBS)(
   '$name commits exactly once and leaves a sound table, whichever call goes wrong',
   async ({ name, after = BEFORE, result = {}, creates, refusal, asks = [], setUp }) => {

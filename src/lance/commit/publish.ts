@@ -26,7 +26,9 @@ export async function publish(table: Table, proposal: Proposal, bytes: Uint8Arra
   const path = manifestPath(version, proposal.naming);
   let failure: unknown = new LanceError('Unavailable', `Version ${version} is being written.`);
   const put = managedVersions?.create(version, path, bytes) ?? store.putIfAbsent(path, bytes);
-  if (!(await put.catch((error: unknown) => void (failure = error)))) {
+  const answer = await put.catch((error: unknown) => void (failure = error));
+  if (answer instanceof LanceError) return answer;
+  if (!answer) {
     // A put whose reply was lost looks like an error or, after the client's own retry, like a lost race.
     const there = await store.get(path).catch(unknownOutcome);
     // Over a network, an earlier try of the same put may still be on its way.
