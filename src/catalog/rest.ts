@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { posix } from 'node:path';
 import * as z from 'zod';
-import { LanceError } from '../contract/failures.js';
+import { LanceError, unknownOutcome } from '../contract/failures.js';
 import type { ManagedVersions } from '../lance/table.js';
 import { joinKey, parseLocation } from '../storage/location.js';
 import { retrying } from '../storage/retry.js';
@@ -160,12 +160,12 @@ function managedVersions(client: RestClient, id: string[], store: Store): Manage
         'conflict',
       ]);
       if (created) {
-        await finalPath(created.version?.manifest_path ?? staged);
+        await finalPath(created.version?.manifest_path ?? staged).catch(unknownOutcome);
         return true;
       }
       // A gateway that repeats the request makes it conflict with itself, and the catalog then names the staged file.
-      await latest();
-      const winner = await store.get(path);
+      await latest().catch(unknownOutcome);
+      const winner = await store.get(path).catch(unknownOutcome);
       if (!winner || Buffer.compare(winner, manifest) !== 0) await store.delete([staged]);
       return false;
     },

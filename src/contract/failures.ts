@@ -65,3 +65,8 @@ export function listSome(items: readonly (string | number)[], most = 10): string
   const shown = items.slice(0, most).join(', ');
   return items.length > most ? `${shown} and ${items.length - most} more` : shown;
 }
+
+/** Whatever hides a commit's outcome is worth a retry, even a refusal that otherwise is not. */
+export function unknownOutcome(cause: unknown): never {
+  throw new LanceError('Unavailable', `The commit could not be confirmed: ${messageOf(cause)}`, { cause });
+}

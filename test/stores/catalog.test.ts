@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { connectNamespace, type Connection } from '@lancedb/lancedb';
 import { afterAll, afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import type { LanceConfig } from '../../src/contract/config.js';
+import { LanceError } from '../../src/contract/failures.js';
 import { collect } from '../../src/storage/store.js';
 import * as support from './support/index.js';
 import { ensurePylance } from './support/programs.js';
@@ -300,6 +301,20 @@ describe('rest', () => {
     ]);
     expect(await managedVersions!.latest()).toEqual({ version: 1, path });
     expect([...(await store.get(path))!]).toEqual([7]);
+  });
+
+  test('a refusal after the catalog has recorded a version does not pass for a failed commit', async () => {
+    const { table } = await existing();
+    proxy.inject(
+      /describe\?/,
+      editJson((reply) => ({ ...reply, managed_versioning: true })),
+    );
+    proxy.inject(/version\/create/, answer(200, '{}'));
+    const { store, managedVersions } = await worker(rest()).table(table);
+    vi.spyOn(store, 'putIfAbsent').mockRejectedValue(new LanceError('StorageFull', 'No space is left.'));
+    await expect(managedVersions!.create(9, '_versions/9.manifest', Uint8Array.of(7))).rejects.toMatchObject(
+      failure('Unavailable', /could not be confirmed: No space/),
+    );
   });
 
   test('a staged manifest stays when the catalog records it and still answers with a conflict', async () => {

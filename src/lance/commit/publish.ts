@@ -1,5 +1,5 @@
 // Puts a manifest, and finds out what became of it.
-import { LanceError, messageOf } from '../../contract/failures.js';
+import { LanceError, unknownOutcome } from '../../contract/failures.js';
 import { decodeInlineTransaction } from '../format/manifest-file.js';
 import { dataPath, deletionPath, manifestPath, segmentFolder, VERSIONS } from '../format/paths.js';
 import type { Snapshot } from '../snapshot.js';
@@ -82,9 +82,4 @@ export function buildsOn(later: Snapshot, { commitId, attempt, files }: Proposal
     ) ||
     later.segments.some((segment) => segment.files.some(({ path }) => ours.has(`${segmentFolder(segment)}/${path}`)))
   );
-}
-
-/** Whatever hides the outcome is worth a retry, even a refusal that otherwise is not. */
-function unknownOutcome(cause: unknown): never {
-  throw new LanceError('Unavailable', `The commit could not be confirmed: ${messageOf(cause)}`, { cause });
 }
