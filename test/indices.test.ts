@@ -219,6 +219,19 @@ describe.each([false, true])(
   },
 );
 
+it('drops a segment of an earlier round whose rows an update has moved under their stable ids', async () => {
+  const uri = env.newUri();
+  const native = await makeTable(uri, { stable: true });
+  raceCommit(uri, async () => {
+    await native.update({ where: 'id = 7', values: { id: 1007 } });
+    await native.delete('id >= 150 AND id < 200');
+  });
+  await create(uri, { segmentRows: 50 });
+  await expectFullCoverage(uri);
+  const table = await open(uri);
+  expect([await table.countRows('id = 7'), await table.countRows('id = 1007')]).toEqual([0, 1]);
+});
+
 describe('a worker with eight task slots', () => {
   const wide = useLance({ maxConcurrentTasks: 8 });
 

@@ -23,7 +23,7 @@ export async function segmentsWithStaleEntries(
   if (uncovered.length === 0) return [];
   // With stable row ids a row keeps its id wherever it goes, and so its entries follow it.
   const followsRows = latest.stableRowIds && index.kind?.holdsRowIds === true;
-  const updatedAt = uncovered.reduce((last, each) => Math.max(last, followsRows ? lastUpdateVersion(each) : 0), 0);
+  const updatedAt = followsRows ? lastUpdateIn(uncovered) : 0;
   // The reuse index leads old entries into a compacted fragment, covered or not.
   const ids = new Set(uncovered.map(({ id }) => id));
   const movedAt = reuseSteps.findLast(({ groups }) =>
@@ -44,6 +44,11 @@ export async function segmentsWithStaleEntries(
     }
   }
   return stale;
+}
+
+/** With stable row ids, a segment from before this version may hold old entries for rows of these fragments. */
+export function lastUpdateIn(fragments: readonly Fragment[]): number {
+  return fragments.reduce((last, fragment) => Math.max(last, lastUpdateVersion(fragment)), 0);
 }
 
 /**
