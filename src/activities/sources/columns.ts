@@ -29,6 +29,8 @@ export interface ColumnChunk {
   columns: Column[];
   /** Rows before this one belong to another task. */
   start?: number;
+  /** Spare buffers that only these columns use. */
+  borrowed?: Uint8Array[];
   length: number;
   where(row: number): string;
 }

@@ -4,9 +4,11 @@ import { tableToIPC, Type, type Field, type Table } from '@uwdata/flechette';
 import type * as arrow from 'apache-arrow';
 import { MB } from '../../contract/values.js';
 import type { FragmentSizing } from '../../contract/write.js';
+import { sum } from '../job/operation.js';
 import { buildRows, Rejected } from './build.js';
 import { castColumn, checkColumns } from './cast.js';
 import { isValid, sizeOf, type Chunk, type Column } from './columns.js';
+import { borrow, giveBack } from './spare-buffers.js';
 import { fieldFromArrow, invalid, plainField } from './types.js';
 
 /** The most that is cast between two turns of the event loop, so that heartbeats flow. */
@@ -21,13 +23,15 @@ export async function* toFragments(
   const fields = schema.fields.map((field) => plainField(fieldFromArrow(field)));
   let batches: Column[][] = [];
   let [rows, bytes] = [0, 0];
+  const spent: Uint8Array[] = [];
   const flush = () => {
     const file = encodeIpc(fields, batches, 'file');
+    spent.splice(0).forEach(giveBack);
     [batches, rows, bytes] = [[], 0, 0];
     return file;
   };
 
-  for await (const batch of castChunks(chunks, fields)) {
+  for await (const batch of castChunks(chunks, fields, spent)) {
     const { length } = batch[0]!;
     for (let start = 0; start < length;) {
       const size = (count: number) => sizeOfRows(batch, start, start + count);
@@ -51,13 +55,24 @@ export function encodeIpc(
   metadata?: Map<string, string> | null,
 ): Uint8Array {
   const children = fields.map(({ type }, i) => ({ type, data: batches.map((batch) => batch[i]) }));
-  const { buffer, byteOffset, length } = tableToIPC({ schema: { fields, metadata }, children } as unknown as Table, {
-    format,
-  })!;
-  return Buffer.from(buffer, byteOffset, length);
+  const parts: Uint8Array[] = [];
+  const sink = {
+    write: (bytes: Uint8Array) => void parts.push(bytes),
+    pad: (count: number) => void parts.push(new Uint8Array(count)),
+    finish: () => null,
+  };
+  tableToIPC({ schema: { fields, metadata }, children } as unknown as Table, { format, sink });
+  const encoded = borrow(sum(parts, ({ length }) => length));
+  parts.reduce((offset, part) => (encoded.set(part, offset), offset + part.length), 0);
+  return encoded;
 }
 
-async function* castChunks(chunks: AsyncIterable<Chunk> | Iterable<Chunk>, fields: Field[]): AsyncGenerator<Column[]> {
+/** @param spent Gets what a chunk has borrowed, once all its rows have been taken. */
+async function* castChunks(
+  chunks: AsyncIterable<Chunk> | Iterable<Chunk>,
+  fields: Field[],
+  spent: Uint8Array[],
+): AsyncGenerator<Column[]> {
   for await (const chunk of chunks) {
     const length = 'rows' in chunk ? chunk.rows.length : chunk.length;
     if (length === 0) continue;
@@ -74,6 +89,7 @@ async function* castChunks(chunks: AsyncIterable<Chunk> | Iterable<Chunk>, field
       yield batch;
       await setImmediate();
     }
+    if ('borrowed' in chunk) spent.push(...chunk.borrowed!);
   }
 }
 
@@ -91,7 +107,7 @@ function withoutNaNVectors(columns: Column[], fields: Field[]): Column[] {
   for (const [i, column] of columns.entries()) {
     const { type, children } = column;
     const values = type.typeId === Type.FixedSizeList && children![0]!.values;
-    if (!(values instanceof Float32Array || values instanceof Float64Array)) continue;
+    if (!(values instanceof Float32Array || values instanceof Float64Array) || !values.includes(NaN)) continue;
     const stride = values.length / column.length;
     for (let at = 0; at < values.length; at++) {
       if (Number.isNaN(values[at]) && isValid(column, Math.floor(at / stride)) && isValid(children![0]!, at)) {

@@ -2,7 +2,7 @@
 import type { Field } from '@uwdata/flechette';
 import pLimit from 'p-limit';
 import { MB } from '../../contract/values.js';
-import type { Column } from './columns.js';
+import type { Column, ColumnChunk } from './columns.js';
 import { decodeIpc } from './decode.js';
 import type { SourceFile } from './files.js';
 import { assemble, decode, rangeOf } from './parquet-file.js';
@@ -13,6 +13,8 @@ import type { Fields } from './thrift.js';
 
 /** A row group up to this size is fetched whole, a larger one in windows. */
 export const WINDOW_BYTES = 8 * MB;
+
+type Window = Pick<ColumnChunk, 'fields' | 'columns' | 'borrowed'>;
 
 export class GroupReader {
   readonly #leaves: Leaf[];
@@ -51,29 +53,26 @@ export class GroupReader {
   }
 
   /** Rows `start` to `end`. Calls must ascend. */
-  async read(start: number, end: number): Promise<{ fields: Field[]; columns: Column[] }> {
+  async read(start: number, end: number): Promise<Window> {
     const vectors = new Map<number, Column>();
+    const borrowed: Uint8Array[] = [];
     for (const [field, reader] of this.#vectors) {
-      const column = await reader.read(start, end);
-      if (column) vectors.set(field, column);
+      const read = await reader.read(start, end);
+      if (!read) continue;
+      vectors.set(field, read.column);
+      borrowed.push(read.borrowed);
     }
     if (vectors.size === 0) return this.#decode(this.header, () => true, start, end);
 
     const [fields, isOther] = [this.#fields!, (field: number) => !vectors.has(field)];
     const others =
-      vectors.size < fields.length && (await this.#decode(narrowed(this.header, fields, isOther), isOther, start, end));
-    return {
-      fields,
-      columns: fields.map((_, field) => vectors.get(field) ?? (others && others.columns.shift())) as Column[],
-    };
+      vectors.size < fields.length
+        ? (await this.#decode(narrowed(this.header, fields, isOther), isOther, start, end)).columns
+        : [];
+    return { fields, columns: fields.map((_, field) => vectors.get(field) ?? others.shift()!), borrowed };
   }
 
-  async #decode(
-    header: Fields,
-    wanted: (field: number) => boolean,
-    start: number,
-    end: number,
-  ): Promise<{ fields: Field[]; columns: Column[] }> {
+  async #decode(header: Fields, wanted: (field: number) => boolean, start: number, end: number): Promise<Window> {
     const { whole } = this;
     const positions = [...this.#leaves.keys()].filter((at) => wanted(this.#leaves[at]!.field));
     const chunks = await pLimit(8).map(positions, async (at) => ({

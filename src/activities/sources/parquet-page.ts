@@ -1,7 +1,8 @@
 /** One page of a Parquet column: its header, and the parts of its body. */
 import { tableFromIPC } from '@uwdata/flechette';
+import { uncompress } from 'snappy';
 import { assemble, COLUMN, decode, ELEMENT, FILE } from './parquet-file.js';
-import { fieldsOf, i32, intOf, list, struct, text, TYPES, type Fields } from './thrift.js';
+import { Cursor, fieldsOf, i32, intOf, list, struct, text, TYPES, type Fields } from './thrift.js';
 
 /** Field ids of a page's header, and of the headers in it. A dictionary's starts as `V1` does. */
 const PAGE = { kind: 1, plainSize: 2, size: 3, v1: 5, dictionary: 7, v2: 8 } as const;
@@ -74,7 +75,11 @@ export class PageHeader {
   async #decompress(stored: Uint8Array, uncompressed: number): Promise<Uint8Array> {
     const codec = intOf(this.column[COLUMN.codec]);
     if (codec === CODECS.none) return stored;
-    return decompressInWasm(this.column, stored, intOf(this.fields[PAGE.plainSize]) - uncompressed);
+    const size = intOf(this.fields[PAGE.plainSize]) - uncompressed;
+    if (codec !== CODECS.snappy) return decompressInWasm(this.column, stored, size);
+    // Most writers' default. Its first bytes say how much memory to take, and 3 bytes stand for at most 64.
+    if (new Cursor(stored).unsigned() !== size || size > 22 * stored.length) throw new Error('a page is damaged');
+    return (await uncompress(stored)) as Buffer;
   }
 }
 

@@ -10,6 +10,7 @@ import { ENCODINGS } from './parquet-page.js';
 import { bitsFor, eachRun, MOST_BITS } from './parquet-runs.js';
 import type { Leaf } from './parquet-schema.js';
 import type { DataPage, Page, PageWalker } from './parquet-walker.js';
+import { borrow } from './spare-buffers.js';
 import { intOf, type Fields } from './thrift.js';
 import { familyOf, itemOf } from './types.js';
 
@@ -46,7 +47,7 @@ export class VectorReader {
   }
 
   /** `undefined` if the pages of these rows have nulls, empty lists or another encoding. */
-  async read(start: number, end: number): Promise<Column | undefined> {
+  async read(start: number, end: number): Promise<{ column: Column; borrowed: Uint8Array } | undefined> {
     const pages = await this.walker.pages(start, end);
     if (sum(pages, ({ header }) => header.count) > MOST_VALUES) return undefined;
     const contents = await Promise.all(pages.map((page) => this.#once(page, () => this.#decode(page))));
@@ -55,7 +56,7 @@ export class VectorReader {
     const bounds = rowBounds(pages, start, end);
     const [from, to] = [bounds[0]!, bounds.at(-1)!];
     const width = this.#Values.BYTES_PER_ELEMENT;
-    const bytes = Buffer.allocUnsafeSlow((to - from) * width);
+    const bytes = borrow((to - from) * width);
     let passed = 0;
     for (const content of contents) {
       const part = content!.subarray(Math.max(0, from * width - passed), Math.max(0, to * width - passed));
@@ -63,9 +64,15 @@ export class VectorReader {
       passed += content!.length;
     }
     const valid = { nullCount: 0, validity: NO_BYTES };
-    const items = { ...valid, type: this.#item.type, length: to - from, values: new this.#Values(bytes.buffer) };
+    const items = {
+      ...valid,
+      type: this.#item.type,
+      length: to - from,
+      values: new this.#Values(bytes.buffer as ArrayBuffer, 0, to - from),
+    };
     const offsets = Int32Array.from(bounds, (bound) => bound - from);
-    return { ...valid, type: list(this.#item), length: end - start, offsets, children: [items] };
+    const column = { ...valid, type: list(this.#item), length: end - start, offsets, children: [items] };
+    return { column, borrowed: bytes };
   }
 
   #once(page: Page, decode: () => Promise<Uint8Array | undefined>): Promise<Uint8Array | undefined> {

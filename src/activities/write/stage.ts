@@ -10,6 +10,7 @@ import { writeView, type View } from '../../lance/view.js';
 import type { Job } from '../job/job.js';
 import { sum } from '../job/operation.js';
 import { arrowSchemaOf } from '../sources/index.js';
+import { giveBack } from '../sources/spare-buffers.js';
 import { filterOf, type WriteSpec } from './spec.js';
 
 const MOST_EXAMPLES = 3;
@@ -33,6 +34,7 @@ export function stage(
     for await (const file of read(await arrowSchemaOf(view.lance))) {
       signal.throwIfAborted();
       await addArrowFile(view.lance, file);
+      giveBack(file);
     }
     const made = await view.latest();
     if (!filesStillFit(layout, made)) {
