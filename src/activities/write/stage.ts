@@ -31,11 +31,7 @@ export function stage(
   expectedBytes?: number,
 ): Promise<StagedRows> {
   const write = async (view: View): Promise<StagedRows> => {
-    for await (const file of read(await arrowSchemaOf(view.lance))) {
-      signal.throwIfAborted();
-      await addArrowFile(view.lance, file);
-      giveBack(file);
-    }
+    await addInOrder(view, read(await arrowSchemaOf(view.lance)), signal);
     const made = await view.latest();
     if (!filesStillFit(layout, made)) {
       throw new LanceError(
@@ -59,6 +55,21 @@ export function assertNoStrays(staged: readonly StagedRows[], { predicate }: Wri
     'InvalidInput',
     `${count} of the new rows ${count === 1 ? 'does' : 'do'} not satisfy the predicate ${predicate}, such as ${examples.join(', ')}. Nothing was committed. Fix the rows or the predicate, or set validatePredicate to false.`,
   );
+}
+
+/** The next file is read while LanceDB writes one. */
+async function addInOrder({ lance }: View, files: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<void> {
+  let adding = Promise.resolve();
+  try {
+    for await (const file of files) {
+      await adding;
+      signal.throwIfAborted();
+      adding = addArrowFile(lance, file).then(() => giveBack(file));
+      adding.catch(() => undefined);
+    }
+  } finally {
+    await adding;
+  }
 }
 
 /** Shows the columns that the predicate names, then a few other plain ones, as Lance writes them in SQL. */
