@@ -2,11 +2,12 @@
 // other columns' pages stay as they are.
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
 import { create } from '@bufbuild/protobuf';
+import { tableFromIPC } from '@uwdata/flechette';
 import { LanceError } from '../contract/failures.js';
-import { MAX_FRAGMENT_ROWS } from '../contract/write.js';
 import type { TableWithBases } from './bases.js';
-import { addArrowFile } from './engine.js';
+import { addArrowFile, arrowFilesOf } from './engine.js';
 import { ContainerWriter, parseContainer, type Container } from './format/container.js';
 import { FragmentSchema, ManifestSchema, type Field } from './format/lance_pb.js';
 import { dataPath } from './format/paths.js';
@@ -33,7 +34,8 @@ export async function changeAddresses(
   if (file.descriptor.rows === 0n) return bytes;
   const column = field === fields[0] ? 0 : file.columns.length - 1;
 
-  const addresses = await readColumn(table, file, field, column);
+  const addresses = new BigUint64Array(Number(file.descriptor.rows));
+  await readColumn(table, file, field, column, (batch, start) => addresses.set(batch, start));
   change(new Uint32Array(addresses.buffer));
   const parts = await encodeColumn(addresses, field, file.version);
   const writer = new ContainerWriter();
@@ -42,15 +44,23 @@ export async function changeAddresses(
   );
   const changed = Buffer.concat([...pages, ...writer.finish(file, file.globalBuffers)]);
 
-  const readBack = await readColumn(table, parseContainer(changed)!, field, column);
-  if (Buffer.compare(Buffer.from(readBack.buffer), Buffer.from(addresses.buffer)) === 0) return changed;
-  throw new LanceError(
-    'DamagedTable',
-    'Nothing was committed, because a remapped index does not read back as written.',
-  );
+  await readColumn(table, parseContainer(changed)!, field, column, (batch, start) => {
+    if (isDeepStrictEqual(batch, addresses.subarray(start, start + batch.length))) return;
+    throw new LanceError(
+      'DamagedTable',
+      'Nothing was committed, because a remapped index does not read back as written.',
+    );
+  });
+  return changed;
 }
 
-function readColumn(table: TableWithBases, file: Container, field: Field, column: number): Promise<BigUint64Array> {
+function readColumn(
+  table: TableWithBases,
+  file: Container,
+  field: Field,
+  column: number,
+  visit: (batch: BigUint64Array, start: number) => void,
+): Promise<void> {
   const [majorVersion, minorVersion] = file.version.split('.').map(Number);
   const record = { path: 'index.lance', fieldIds: [field.id], columnIndices: [column], majorVersion, minorVersion };
   const fragment = create(FragmentSchema, { files: [record], physicalRows: Number(file.descriptor.rows) });
@@ -62,12 +72,16 @@ function readColumn(table: TableWithBases, file: Container, field: Field, column
     await mkdir(join(root, 'data'));
     await writeFile(join(root, dataPath(record)), file.bytes);
     const spec = { table, snapshot: new Snapshot(manifest, [], []), guests: [{ root, fragments: [fragment] }] };
-    const rows = await readView(spec, ({ lance }) => lance.query().toArrow({ maxBatchLength: MAX_FRAGMENT_ROWS }));
-    const addresses = rows.getChildAt(0)!;
-    if (addresses.length !== fragment.physicalRows || addresses.nullCount > 0) {
-      throw new LanceError('DamagedTable', 'An index file lacks row addresses.');
-    }
-    return (addresses.toArray() as BigUint64Array).slice();
+    let count = 0;
+    await readView(spec, async ({ lance }) => {
+      for await (const batch of arrowFilesOf(lance.query())) {
+        const addresses = tableFromIPC(new Uint8Array(batch), { useBigInt: true }).getChildAt(0);
+        if (addresses.nullCount > 0) return;
+        visit(addresses.toArray() as BigUint64Array, count);
+        count += addresses.length;
+      }
+    });
+    if (count !== fragment.physicalRows) throw new LanceError('DamagedTable', 'An index file lacks row addresses.');
   });
 }
 

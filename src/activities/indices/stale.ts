@@ -1,6 +1,7 @@
 // A segment's bitmap does not filter its entries. When rows change in place, Lance only takes their fragment out of the
 // bitmap; once another segment covers that fragment, the old entries answer again. So whoever covers a fragment has to
 // replace the segments that may still hold entries for its rows.
+import { LRUCache } from 'lru-cache';
 import type { TableWithBases } from '../../lance/bases.js';
 import { sameFields } from '../../lance/format/fragment.js';
 import type { Fragment, Segment } from '../../lance/format/lance_pb.js';
@@ -12,11 +13,14 @@ import type { Snapshot } from '../../lance/snapshot.js';
 import { readVersion, versionNames, type VersionName } from '../../lance/versions.js';
 import { collect } from '../../storage/store.js';
 
+/** The indices of one plan mostly ask for the same versions. */
+const histories = new WeakMap<Indices, History>();
+
 /** The segments that may hold old entries for rows of `uncovered`. It errs towards naming too many. */
 export async function segmentsWithStaleEntries(
   table: TableWithBases,
   latest: Snapshot,
-  { reuseSteps }: Indices,
+  indices: Indices,
   index: Index,
   uncovered: readonly Fragment[],
 ): Promise<LiveSegment[]> {
@@ -26,11 +30,12 @@ export async function segmentsWithStaleEntries(
   const updatedAt = followsRows ? lastUpdateIn(uncovered) : 0;
   // The reuse index leads old entries into a compacted fragment, covered or not.
   const ids = new Set(uncovered.map(({ id }) => id));
-  const movedAt = reuseSteps.findLast(({ groups }) =>
+  const movedAt = indices.reuseSteps.findLast(({ groups }) =>
     groups.some(({ outputs }) => outputs.some(({ id }) => ids.has(id))),
   );
   const fieldIds = withDescendants(latest, index.fieldIds);
-  const history = new History(table, await collect(versionNames(table)), latest);
+  const history = histories.get(indices) ?? new History(table, await collect(versionNames(table)), latest);
+  histories.set(indices, history);
   const stale: LiveSegment[] = [];
   for (const live of index.segments) {
     const { segment } = live;
@@ -93,6 +98,7 @@ async function mayHaveHeld(
 /** The versions up to `latest` that cleanup has left. */
 class History {
   readonly #names: Map<number, VersionName>;
+  readonly #recent = new LRUCache<number, Snapshot>({ max: 16 });
 
   constructor(
     readonly table: TableWithBases,
@@ -107,7 +113,8 @@ class History {
 
   async read(version: number): Promise<Snapshot | undefined> {
     const name = this.#names.get(version);
-    return name && (await readVersion(this.table, name))?.snapshot;
+    if (name && !this.#recent.has(version)) this.#recent.set(version, (await readVersion(this.table, name))?.snapshot);
+    return this.#recent.get(version);
   }
 
   /** The first that lists the segment. That is mostly just after the one that it names, so the search starts there. */
