@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { LanceError } from '../contract/failures.js';
+import { MB } from '../contract/values.js';
 import { decodeManifestFile } from './format/manifest-file.js';
 import { manifestPath, parseManifestName, VERSIONS, type Naming } from './format/paths.js';
 import { explainMissing } from './missing.js';
@@ -18,14 +19,17 @@ export interface VersionName {
   naming: Naming;
 }
 
+/** Decoded, a manifest takes about ten times its bytes. One that is larger than this is kept alone. */
+const RECENT_BYTES = 16 * MB;
+
 /**
  * The manifest last decoded for each table. It saves decoding, never a read: a table that is dropped and made again
  * has other content under the same names.
  */
 const recent = new LRUCache<string, Omit<StoredVersion, 'naming'>>({
   max: 64,
-  maxSize: 64 * 1024 * 1024,
-  sizeCalculation: ({ bytes }) => bytes.length,
+  maxSize: RECENT_BYTES,
+  sizeCalculation: ({ bytes }) => Math.min(bytes.length, RECENT_BYTES),
 });
 
 /** `undefined` if the table has no version. */
