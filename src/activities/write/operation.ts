@@ -27,7 +27,7 @@ import { definesSchema, filterOf, tableExists, type WriteSpec } from './spec.js'
 import { assertNoStrays, stage, type StagedRows } from './stage.js';
 import { readStagedRows, stagedLayout } from './staged-rows.js';
 
-const MATCH_TASK = { rows: 2_000_000, fragments: 256 };
+const MATCH_TASK = { rows: 2_000_000, fragments: 512 };
 
 type WriteTask = Task & ({ split: SourceSplit } | { split?: undefined; fragmentIds: number[] });
 
