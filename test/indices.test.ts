@@ -232,6 +232,23 @@ it('drops a segment of an earlier round whose rows an update has moved under the
   expect([await table.countRows('id = 7'), await table.countRows('id = 1007')]).toEqual([0, 1]);
 });
 
+it.each([
+  ['a later job', undefined],
+  ['its next round', 'id >= 150 AND id < 200'],
+])('keeps old entries from %s when a restore brings an update back during a build', async (_, setback) => {
+  const uri = env.newUri();
+  const native = await makeTable(uri, { stable: true });
+  const restore = (version) => native.checkout(version).then(() => native.restore());
+  const { version: updated } = await native.update({ where: 'id = 7', values: { id: 1007 } });
+  await restore(updated - 1);
+  raceCommit(uri, () => restore(updated).then(() => setback && native.delete(setback)));
+  await create(uri, { segmentRows: 50 });
+  await optimize(uri, { numIndicesToMerge: 0 });
+  await expectFullCoverage(uri);
+  const table = await open(uri);
+  expect([await table.countRows('id = 7'), await table.countRows('id = 1007')]).toEqual([0, 1]);
+});
+
 describe('a worker with eight task slots', () => {
   const wide = useLance({ maxConcurrentTasks: 8 });
 

@@ -5,16 +5,16 @@ import { createIndexInput, type CreateIndexResult } from '../../contract/indices
 import { liveRows } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
 import { readIndices, type Index, type Indices } from '../../lance/indices.js';
+import { lastUpdateVersion } from '../../lance/row-ids.js';
 import { findField } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
-import { stagedSegment, type Staged } from '../../lance/staged.js';
+import type { Staged } from '../../lance/staged.js';
 import type { Job } from '../job/job.js';
 import { sum, type Operation } from '../job/operation.js';
 import { byId } from '../job/runs.js';
 import { afterSetback } from '../job/setbacks.js';
 import { describeRequested, differenceFrom } from './definition.js';
-import { stillMatching, type BuiltSegment, type Recipe } from './segment.js';
-import { lastUpdateIn } from './stale.js';
+import { hasLostRows, stillMatching, type BuiltSegment, type Recipe } from './segment.js';
 import { planSwap, swapChange, type Swap } from './swap.js';
 import {
   recipeLike,
@@ -64,10 +64,10 @@ export const createIndex: Operation<Input, State, SegmentTask, BuiltSegment, Cre
 
     const wanted = new Set(fragments.map(({ id }) => id));
     const reusable = isDeepStrictEqual(state.swap?.basis, swap.basis) ? state.waiting : [];
-    const updatedAt = lastUpdateIn(fragments);
+    // Under a stable row id, the entry of a row that an update has moved answers for the fragment that it is in now.
+    const hasMovedRows = fragments.some((fragment) => lastUpdateVersion(fragment) > 0);
     const waiting = (await stillMatching(table, reusable, latest)).filter(
-      ({ staged, fragmentIds }) =>
-        stagedSegment(staged).tableVersion >= updatedAt && fragmentIds.every((id) => wanted.has(id)),
+      (built) => built.fragmentIds.every((id) => wanted.has(id)) && !(hasMovedRows && hasLostRows(built, latest)),
     );
     for (const id of waiting.flatMap(({ fragmentIds }) => fragmentIds)) wanted.delete(id);
     const runs = segmentRuns(latest.pick(wanted), rowsPerSegment(input.type, input.segmentRows));

@@ -42,6 +42,8 @@ export interface BuiltSegment {
   values: string;
   /** The records, in base64, of the fragments whose deleted rows were left out. */
   withDeletions?: string[];
+  /** Lance can give a table stable row ids without changing a file. */
+  stableRowIds?: boolean;
 }
 
 /** Each sort takes about 40 MB of a pool of 150 MB that the whole process shares, and fails when that runs out. */
@@ -84,11 +86,21 @@ export async function stillMatching(
 async function stillMatches(table: TableWithBases, built: BuiltSegment, latest: Snapshot): Promise<boolean> {
   const fieldId = stagedSegment(built.staged).fieldIds[0]!;
   if (valuesDigest(latest, latest.pick(built.fragmentIds), fieldId) !== built.values) return false;
-  const kept = await pLimit(32).map(built.withDeletions ?? [], (record) => {
-    const before = decodeFragment(Buffer.from(record, 'base64'));
-    return keepsDeletions(table, latest, before, latest.fragmentsById.get(before.id)!);
-  });
+  if (built.stableRowIds === !latest.stableRowIds) return false;
+  const kept = await pLimit(32).map(deletionsOf(built), (before) =>
+    keepsDeletions(table, latest, before, latest.fragmentsById.get(before.id)!),
+  );
   return kept.every(Boolean);
+}
+
+/** For a segment that still matches: whether rows that it indexed have left their fragments since. */
+export function hasLostRows(built: BuiltSegment, latest: Snapshot): boolean {
+  const deleted = (fragments: Fragment[]): number => sum(fragments, ({ deletions }) => deletions?.count ?? 0);
+  return deleted(latest.pick(built.fragmentIds)) > deleted(deletionsOf(built));
+}
+
+function deletionsOf({ withDeletions = [] }: BuiltSegment): Fragment[] {
+  return withDeletions.map((record) => decodeFragment(Buffer.from(record, 'base64')));
 }
 
 async function stageBuilt(view: View, folder: string, spec: ViewSpec, order: SegmentOrder): Promise<BuiltSegment> {
@@ -110,7 +122,8 @@ async function stageBuilt(view: View, folder: string, spec: ViewSpec, order: Seg
     .filter(({ deletions }) => deletions)
     .map(({ id, physicalRows, deletions }) => encodeFragment(create(FragmentSchema, { id, physicalRows, deletions })))
     .map((bytes) => Buffer.from(bytes).toString('base64'));
-  return { index, staged: await stageSegment(view, folder, record), fragmentIds, values, withDeletions };
+  const staged = await stageSegment(view, folder, record);
+  return { index, staged, fragmentIds, values, withDeletions, stableRowIds: spec.snapshot.stableRowIds };
 }
 
 /** Stable row ids stay the same when Lance compacts the view first; row addresses do not. */
@@ -129,7 +142,5 @@ function valuesDigest(snapshot: Snapshot, fragments: readonly Fragment[], fieldI
     each.id,
     fieldIds.map((id) => contentName(fileOfField(each, id) ?? { path: '' })),
   ]);
-  const values = [columnName(snapshot, fieldId), snapshot.field(fieldId)?.logicalType, files];
-  // Lance can give a table stable row ids without changing a file.
-  return digest(JSON.stringify(snapshot.stableRowIds ? [...values, 'stable'] : values));
+  return digest(JSON.stringify([columnName(snapshot, fieldId), snapshot.field(fieldId)?.logicalType, files]));
 }

@@ -27,7 +27,7 @@ export async function segmentsWithStaleEntries(
   if (uncovered.length === 0) return [];
   // With stable row ids a row keeps its id wherever it goes, and so its entries follow it.
   const followsRows = latest.stableRowIds && index.kind?.holdsRowIds === true;
-  const updatedAt = followsRows ? lastUpdateIn(uncovered) : 0;
+  const updatedAt = uncovered.reduce((last, each) => Math.max(last, followsRows ? lastUpdateVersion(each) : 0), 0);
   // The reuse index leads old entries into a compacted fragment, covered or not.
   const ids = new Set(uncovered.map(({ id }) => id));
   const movedAt = indices.reuseSteps.findLast(({ groups }) =>
@@ -49,11 +49,6 @@ export async function segmentsWithStaleEntries(
     }
   }
   return stale;
-}
-
-/** With stable row ids, a segment from before this version may hold old entries for rows of these fragments. */
-export function lastUpdateIn(fragments: readonly Fragment[]): number {
-  return fragments.reduce((last, fragment) => Math.max(last, lastUpdateVersion(fragment)), 0);
 }
 
 /**
@@ -90,8 +85,10 @@ async function mayHaveHeld(
   return uncovered.some((fragment) => {
     const [then, atFirst] = [builtOn, first].map((snapshot) => snapshot?.fragmentsById.get(fragment.id));
     if (!atFirst) return followsRows && firstCreationVersion(fragment) <= first.version;
-    // It may have left the bitmap during the build, or in a version that is gone.
-    return then ? !sameFields(then, atFirst, fieldIds) : !builtOn || !before;
+    // It may have left the bitmap during the build, or in a version that is gone. A restore brings back updated rows
+    // with their old stamps.
+    if (then) return !sameFields(then, atFirst, fieldIds);
+    return !builtOn || !before || (followsRows && lastUpdateVersion(fragment) > 0);
   });
 }
 
