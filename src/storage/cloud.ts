@@ -26,6 +26,8 @@ export interface Access {
 const MOST_RENEWALS = 2;
 /** The SDKs of GCS and Azure wait for ever on a dead connection, while the activity's heartbeats go on. */
 const REQUEST_TIMEOUT_MS = 300_000;
+/** A transfer gets further time for its bytes. */
+const SLOWEST_BYTES_PER_MS = 500;
 const COPY_TIMEOUT_MS = 3_600_000;
 
 /** A prefix in S3, GCS or Azure Blob Storage. */
@@ -76,10 +78,8 @@ export class CloudStore implements Store {
     const key = this.#key(path);
     if (!key) return undefined;
     if (range?.length === 0) return (await this.head(path)) && new Uint8Array();
-    return this.#call('read', path, (bucket) => bucket.get(key, range), {
-      missing: undefined,
-      pastEnd: new Uint8Array(),
-    });
+    const results = { missing: undefined, pastEnd: new Uint8Array() };
+    return this.#call('read', path, (bucket) => bucket.get(key, range), results, timeoutFor(range?.length));
   }
 
   async head(path: string): Promise<ObjectInfo | undefined> {
@@ -104,17 +104,17 @@ export class CloudStore implements Store {
   }
 
   async put(path: string, bytes: Uint8Array): Promise<void> {
-    await this.#call('write', path, (bucket) => bucket.put(this.#key(path), bytes));
+    await this.#call('write', path, (bucket) => bucket.put(this.#key(path), bytes), {}, timeoutFor(bytes.length));
   }
 
   putIfAbsent(path: string, bytes: Uint8Array): Promise<boolean> {
     const put = (bucket: Bucket): Promise<boolean> => bucket.put(this.#key(path), bytes, 'ifAbsent').then(() => true);
-    return this.#call('put-if-absent', path, put, { exists: false });
+    return this.#call('put-if-absent', path, put, { exists: false }, timeoutFor(bytes.length));
   }
 
   copy(from: string, to: string): Promise<boolean> {
     const copy = (bucket: Bucket): Promise<boolean> => bucket.copy(this.#key(from), this.#key(to)).then(() => true);
-    return this.#call('copy', from, copy, { missing: false });
+    return this.#call('copy', from, copy, { missing: false }, COPY_TIMEOUT_MS);
   }
 
   async delete(paths: readonly string[]): Promise<void> {
@@ -196,12 +196,13 @@ export class CloudStore implements Store {
     path: string,
     request: (bucket: Bucket) => Promise<T>,
     results: Partial<Record<Meaning, T>> = {},
+    timeoutMs = timeoutFor(),
   ): Promise<T> {
     let renewals = 0;
     const attempt = async (): Promise<T> => {
       const connection = await this.access.connect();
       try {
-        return await within(verb === 'copy' ? COPY_TIMEOUT_MS : REQUEST_TIMEOUT_MS, request(connection.bucket));
+        return await within(timeoutMs, request(connection.bucket));
       } catch (error) {
         if (error instanceof LanceError) throw error;
         const refusal = connection.bucket.refusal(error);
@@ -222,6 +223,10 @@ export class CloudStore implements Store {
     };
     return retrying(attempt);
   }
+}
+
+function timeoutFor(bytes = 0): number {
+  return REQUEST_TIMEOUT_MS + Math.floor(bytes / SLOWEST_BYTES_PER_MS);
 }
 
 const CHECK_OPTIONS = "Check the URI, and its options under `storage` in the worker's config.";

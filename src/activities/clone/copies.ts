@@ -71,7 +71,7 @@ async function copy(from: Store, to: Store, path: string): Promise<void> {
       `${from.uri}/${path} has ${info.size} bytes, and files of 2 GB or more are not copied in object stores. Write the clone into a new table instead.`,
     );
   }
-  const bytes = await from.get(path);
-  if (!bytes) throw missing;
+  const bytes = await from.get(path, { offset: 0, length: info.size });
+  if (bytes?.length !== info.size) throw missing;
   await to.put(path, bytes);
 }
