@@ -1,7 +1,9 @@
-// Lists of numbers are read by this package's own code, so every way in which pyarrow stores them is compared.
+// Lists of numbers are read by this package's own code, so every way in which pyarrow and DuckDB store them is compared.
+import { execFileSync } from 'node:child_process';
 import { expect, it } from 'vitest';
 import { useLance } from '../support/harness.js';
 import { usePylance } from './support/pylance.js';
+import { ensureDuckDb } from './support/releases.js';
 
 const env = useLance();
 const pylance = usePylance();
@@ -67,6 +69,22 @@ it.each([
 ])('keeps every value of a Parquet file that pyarrow wrote with %s', async (_, rows, settings, only = null) => {
   const [uri, path] = [env.newUri(), `${env.newUri()}.parquet`];
   await pylance.run(WRITE, { path, rows, settings, only });
+  await env.lance.write({ table: { uri }, mode: 'create', sources: [{ uri: path }], bytesPerFragment: '2MB' });
+  expect(await pylance.on(uri, COMPARE, { path })).toEqual([true, []]);
+});
+
+it.each([
+  ['v1', 10_000],
+  ['v2', 10_000],
+  ['v2', 130_000],
+])('keeps every value of a Parquet file that DuckDB wrote as %s with %i rows', async (version, rows) => {
+  const [uri, path] = [env.newUri(), `${env.newUri()}.parquet`];
+  const query = `
+    SELECT i AS id, md5(i::text) || md5((-i)::text) AS text, nullif(i * 3, 9000)::int AS gaps, [i, i * 7] AS pair,
+      {'a': i, 'b': 'x' || i} AS point, [random(), random(), random(), random()]::float[] AS scores, random() AS score
+    FROM range(${rows}) AS t(i)`;
+  const copy = `COPY (${query}) TO '${path}' (parquet_version ${version}, compression uncompressed)`;
+  execFileSync(await ensureDuckDb(), ['-c', 'import duckdb, sys; duckdb.sql(sys.argv[1])', copy]);
   await env.lance.write({ table: { uri }, mode: 'create', sources: [{ uri: path }], bytesPerFragment: '2MB' });
   expect(await pylance.on(uri, COMPARE, { path })).toEqual([true, []]);
 });

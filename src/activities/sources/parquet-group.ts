@@ -2,25 +2,38 @@
 import type { Field } from '@uwdata/flechette';
 import pLimit from 'p-limit';
 import { MB } from '../../contract/values.js';
+import { castColumn } from './cast.js';
 import type { Column, ColumnChunk } from './columns.js';
 import { decodeIpc } from './decode.js';
 import type { SourceFile } from './files.js';
-import { assemble, decode, rangeOf } from './parquet-file.js';
+import { assemble, COLUMN, decode, rangeOf } from './parquet-file.js';
+import { ENCODINGS } from './parquet-page.js';
 import { arrowFieldsOf, leavesOf, narrowed, type Leaf } from './parquet-schema.js';
 import { holdsVectors, mayHoldVectors, VectorReader } from './parquet-vectors.js';
 import { LEAD_ROWS, PageWalker } from './parquet-walker.js';
-import type { Fields } from './thrift.js';
+import { intOf, itemsOf, type Fields } from './thrift.js';
+import { plainField } from './types.js';
 
 /** A row group up to this size is fetched whole, a larger one in windows. */
 export const WINDOW_BYTES = 8 * MB;
 
 type Window = Pick<ColumnChunk, 'fields' | 'columns' | 'borrowed'>;
 
+/** The columns of a group that was fetched whole. */
+interface Whole {
+  rows: number;
+  chunks: Uint8Array[];
+}
+
 export class GroupReader {
   readonly #leaves: Leaf[];
   readonly #walkers: PageWalker[];
   readonly #vectors = new Map<number, VectorReader>();
-  /** Known only if there are vectors. */
+  /**
+   * The fields with delta-encoded integers. The decoder cannot skip rows inside such pages as DuckDB writes, so they are
+   * decoded from the start of a page.
+   */
+  readonly #deltas = new Map<number, PageWalker[]>();
   #fields: Field[] | undefined;
 
   /** @param header The file's schema and properties. */
@@ -39,41 +52,66 @@ export class GroupReader {
     file: Pick<SourceFile, 'read'>,
     private readonly header: Fields,
     columns: Fields[],
-    private readonly whole?: { rows: number; chunks: Uint8Array[] },
+    private readonly whole?: Whole,
   ) {
     this.#leaves = leavesOf(header);
     if (this.#leaves.length !== columns.length) throw new Error('a row group has other columns than the schema');
     this.#walkers = this.#leaves.map(({ depth }, at) => new PageWalker(file, columns[at]!, depth));
     for (const [at, leaf] of this.#leaves.entries()) {
+      const walker = this.#walkers[at]!;
+      if (itemsOf(walker.column[COLUMN.encodings]).some((encoding) => intOf(encoding) === ENCODINGS.delta))
+        this.#deltas.set(leaf.field, [...(this.#deltas.get(leaf.field) ?? []), walker]);
       if (!mayHoldVectors(leaf, columns[at]!)) continue;
       const field = (this.#fields ??= arrowFieldsOf(header))[leaf.field]!;
-      if (holdsVectors(field, columns[at]!))
-        this.#vectors.set(leaf.field, new VectorReader(this.#walkers[at]!, leaf, field));
+      if (holdsVectors(field, columns[at]!)) this.#vectors.set(leaf.field, new VectorReader(walker, leaf, field));
     }
   }
 
   /** Rows `start` to `end`. Calls must ascend. */
   async read(start: number, end: number): Promise<Window> {
-    const vectors = new Map<number, Column>();
+    const columns = new Map<number, Column>();
     const borrowed: Uint8Array[] = [];
     for (const [field, reader] of this.#vectors) {
       const read = await reader.read(start, end);
       if (!read) continue;
-      vectors.set(field, read.column);
+      columns.set(field, read.column);
       borrowed.push(read.borrowed);
     }
-    if (vectors.size === 0) return this.#decode(this.header, () => true, start, end);
+    if (columns.size + this.#deltas.size === 0) return this.#decode(this.header, () => true, start, end, this.whole);
 
-    const [fields, isOther] = [this.#fields!, (field: number) => !vectors.has(field)];
-    const others =
-      vectors.size < fields.length
-        ? (await this.#decode(narrowed(this.header, fields, isOther), isOther, start, end)).columns
-        : [];
-    return { fields, columns: fields.map((_, field) => vectors.get(field) ?? others.shift()!), borrowed };
+    const fields = (this.#fields ??= arrowFieldsOf(this.header));
+    const decodeSome = async (chosen: number[], from: number, whole?: Whole): Promise<void> => {
+      const set = new Set(chosen);
+      const wanted = (field: number) => set.has(field);
+      const decoded = await this.#decode(narrowed(this.header, fields, wanted), wanted, from, end, whole);
+      decoded.columns.forEach((column, nth) => {
+        const field = fields[chosen[nth]!]!;
+        columns.set(
+          chosen[nth]!,
+          from === start ? column : castColumn(column, start - from, end - from, plainField(field), field.name),
+        );
+      });
+    };
+    const left = [...fields.keys()].filter((field) => !columns.has(field));
+    const others = left.filter((field) => !this.#deltas.has(field));
+    if (others.length > 0) await decodeSome(others, start, this.whole);
+    const byFirstRow = new Map<number, number[]>();
+    for (const field of left.filter((each) => this.#deltas.has(each))) {
+      const firstPages = await Promise.all(this.#deltas.get(field)!.map((walker) => walker.pages(start, end)));
+      const from = Math.max(...firstPages.map(([page]) => page!.before));
+      if (!byFirstRow.get(from)?.push(field)) byFirstRow.set(from, [field]);
+    }
+    for (const [from, chosen] of byFirstRow) await decodeSome(chosen, from);
+    return { fields, columns: fields.map((_, field) => columns.get(field)!), borrowed };
   }
 
-  async #decode(header: Fields, wanted: (field: number) => boolean, start: number, end: number): Promise<Window> {
-    const { whole } = this;
+  async #decode(
+    header: Fields,
+    wanted: (field: number) => boolean,
+    start: number,
+    end: number,
+    whole?: Whole,
+  ): Promise<Window> {
     const positions = [...this.#leaves.keys()].filter((at) => wanted(this.#leaves[at]!.field));
     const chunks = await pLimit(8).map(positions, async (at) => ({
       column: this.#walkers[at]!.column,

@@ -9,7 +9,7 @@ const PAGE = { kind: 1, plainSize: 2, size: 3, v1: 5, dictionary: 7, v2: 8 } as 
 const V1 = { values: 1, encoding: 2, definitionEncoding: 3, repetitionEncoding: 4 } as const;
 const V2 = { values: 1, nulls: 2, rows: 3, encoding: 4, definitionSize: 5, repetitionSize: 6, compressed: 7 } as const;
 const KINDS = { v1: 0, dictionary: 2, v2: 3 };
-export const ENCODINGS = { plain: 0, oldDictionary: 2, runs: 3, dictionary: 8 };
+export const ENCODINGS = { plain: 0, oldDictionary: 2, runs: 3, delta: 5, dictionary: 8 };
 const CODECS = { none: 0, snappy: 1 };
 const [REQUIRED, FIXED_BYTES] = [0, 7];
 

@@ -13,6 +13,10 @@ export const ensurePylance = (release = SAME) =>
     ? ensurePython('pylance', [`pylance==${release}`])
     : ensurePython(`pylance-${release}`, [`pylance==${release}`, 'numpy']);
 
+/** Another writer of Parquet. */
+export const ensureDuckDb = () => ensurePython('duckdb', ['duckdb==2.0.1']);
+
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
   for (const release of [SAME, NEWEST, ...OLDER]) await ensurePylance(release);
+  await ensureDuckDb();
 }
