@@ -79,6 +79,18 @@ describe('exactly once', () => {
     expect(operationsSince(uri, 5)).toEqual(['append', 'restore']);
   });
 
+  it('does not commit again after a restore and our cleanup, which keeps the evidence', async () => {
+    const uri = env.newUri();
+    const native = await makeTable(uri);
+    dieAfterPut(uri, async () => {
+      await native.add(rows(200, 1));
+      await native.checkout(5).then(() => native.restore());
+      await env.lance.cleanup({ table: { uri }, olderThan: 0, keepVersions: 1 });
+    });
+    expect(await append(uri)).toMatchObject({ versionAfter: 6 });
+    expect(await appended(uri)).toEqual([]);
+  });
+
   it('asks the version itself when the ledger has forgotten, and fails when that is gone too', async () => {
     for (const gone of [false, true]) {
       const uri = env.newUri();

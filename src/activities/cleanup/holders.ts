@@ -35,6 +35,7 @@ export async function readHolders(table: Table, nowMs: number, ownId?: string): 
     referencedVersions(table.store),
     readStagedJobs(table.store, nowMs, ownId),
   ]);
+  for (const version of jobs.flatMap(({ witnesses }) => witnesses)) versions.add(version);
   const pinned = new Listed();
   const pins = jobs.flatMap((job) => job.pins);
   await forEachManifest(table, pins, (snapshot) => {

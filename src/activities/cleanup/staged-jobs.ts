@@ -2,6 +2,7 @@
 import { activityInfo } from '@temporalio/activity';
 import pLimit from 'p-limit';
 import { LanceError } from '../../contract/failures.js';
+import { witnessVersions } from '../../lance/commit/notes.js';
 import { STAGING } from '../../lance/format/paths.js';
 import { readJson } from '../../storage/json.js';
 import { collect, type Store } from '../../storage/store.js';
@@ -21,6 +22,8 @@ export interface StagedJob {
   bytes: number;
   /** The paths of the manifest copies whose files a running job needs. */
   pins: string[];
+  /** The versions from which a running job can tell whether it has committed. */
+  witnesses: number[];
 }
 
 /** @param ownId The job that asks, which is left out. */
@@ -36,10 +39,13 @@ export async function readStagedJobs(store: Store, nowMs: number, ownId?: string
       }
       const patienceMs = { ended: -Infinity, unknown: SILENT_JOB_MS, unrecorded: UNRECORDED_MS }[state];
       // A folder without files may be about to get its first, and takes no space.
-      if (writtenMs > -Infinity && nowMs - writtenMs > patienceMs) return { id, dead: true, bytes, pins: [] };
+      if (writtenMs > -Infinity && nowMs - writtenMs > patienceMs)
+        return { id, dead: true, bytes, pins: [], witnesses: [] };
     }
     const names = (await collect(store.names(staging.folder))).filter((name) => name.endsWith('.manifest'));
-    return { id, dead: false, bytes: 0, pins: names.map((name) => `${staging.folder}/${name}`) };
+    const witnesses = await Promise.all((await staging.commits(store)).map((folder) => witnessVersions(store, folder)));
+    const pins = names.map((name) => `${staging.folder}/${name}`);
+    return { id, dead: false, bytes: 0, pins, witnesses: witnesses.flat() };
   });
 }
 

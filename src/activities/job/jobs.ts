@@ -15,7 +15,7 @@ import type { Table } from '../../lance/table.js';
 import { readLatest } from '../../lance/versions.js';
 import { publishJson, readJson } from '../../storage/json.js';
 import { removeEmptyFolders, removeEmptyTable } from '../../storage/local-folders.js';
-import { collect, isEmpty } from '../../storage/store.js';
+import { isEmpty } from '../../storage/store.js';
 import { Job, jobLost } from './job.js';
 import type { AnyOperation } from './operation.js';
 import { Staging, uniqueName, type JobRecord, type RoundRecord } from './staging.js';
@@ -72,9 +72,8 @@ export class Jobs {
   /** What became of the commits of a job whose attempts have all ended or timed out. */
   async settle(job: JobRef | JobRequest): Promise<Settlement> {
     const { table } = await this.#locate(job);
-    const { folder } = new Staging(job.id);
-    const commits = (await collect(table.store.folders(folder))).filter((name) => name.startsWith('commit-'));
-    const notes = await Promise.all(commits.map((name) => readNotes(table.store, `${folder}/${name}`)));
+    const commits = await new Staging(job.id).commits(table.store);
+    const notes = await Promise.all(commits.map((folder) => readNotes(table.store, folder)));
     const final = (await settle(table, notes.flat())).filter(({ note }) => !note.partial);
     const landed = final.find(({ fate }) => fate === 'landed')?.note.version;
     return { landed, open: final.some(({ fate }) => fate === 'open') };

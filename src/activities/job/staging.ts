@@ -3,6 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { LanceError } from '../../contract/failures.js';
 import type { JobRequest } from '../../contract/job.js';
 import { STAGING } from '../../lance/format/paths.js';
+import { collect, type Store } from '../../storage/store.js';
 import type { Round, Task } from './operation.js';
 
 /** It exists for as long as the job may still commit. */
@@ -73,5 +74,11 @@ export class Staging {
 
   commit(round: number, name: string): string {
     return `${this.folder}/commit-${round}-${name}`;
+  }
+
+  /** The folders of the commits that have begun. */
+  async commits(store: Store): Promise<string[]> {
+    const names = (await collect(store.folders(this.folder))).filter((name) => name.startsWith('commit-'));
+    return names.map((name) => `${this.folder}/${name}`);
   }
 }

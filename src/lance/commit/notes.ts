@@ -26,13 +26,14 @@ export function writeNote(store: Store, folder: string, note: Note): Promise<voi
 
 /** The last note of each attempt. Its earlier tries have lost. */
 export async function readNotes<Receipt>(store: Store, folder: string, except?: string): Promise<Note<Receipt>[]> {
-  const last = new Map<string, number>();
-  for await (const name of store.names(folder)) {
-    const [, version, attempt] = /^(\d+)\.([\w-]+)\.json$/.exec(name) ?? [];
-    if (attempt && attempt !== except) last.set(attempt, Math.max(Number(version), last.get(attempt) ?? 0));
-  }
-  const paths = [...last].map(([attempt, version]) => notePath(folder, { version, attempt }));
-  return (await Promise.all(paths.map((path) => readJson<Note<Receipt>>(store, path)))).flatMap((note) => note ?? []);
+  const aims = (await lastAims(store, folder)).filter(({ attempt }) => attempt !== except);
+  const notes = await Promise.all(aims.map((aim) => readJson<Note<Receipt>>(store, notePath(folder, aim))));
+  return notes.flatMap((note) => note ?? []);
+}
+
+/** The versions that tell the fate of these notes even after a restore has taken the ledger back. */
+export async function witnessVersions(store: Store, folder: string): Promise<number[]> {
+  return (await lastAims(store, folder)).flatMap(({ version }) => [version, version + 1]);
 }
 
 export async function fateOf(table: Table, note: Note): Promise<Fate> {
@@ -56,4 +57,13 @@ export async function settle(table: Table, notes: readonly Note[]): Promise<{ no
   const garbage = fates.flatMap(({ note, fate }) => (fate === 'lost' ? note.files : []));
   await discardFiles(table.store, garbage).catch(() => undefined);
   return fates;
+}
+
+async function lastAims(store: Store, folder: string): Promise<Pick<Proposal, 'version' | 'attempt'>[]> {
+  const last = new Map<string, number>();
+  for await (const name of store.names(folder)) {
+    const [, version, attempt] = /^(\d+)\.([\w-]+)\.json$/.exec(name) ?? [];
+    if (attempt) last.set(attempt, Math.max(Number(version), last.get(attempt) ?? 0));
+  }
+  return [...last].map(([attempt, version]) => ({ version, attempt }));
 }
