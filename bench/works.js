@@ -93,7 +93,11 @@ export const WORKS = {
   },
   'scale-compact': { ...compact, title: 'Compact, by workers', sides: SCALING, request: inSixteenths('compact') },
   'scale-fts': { ...index('fts', SCALING), title: 'Build FTS, by workers' },
-  'scale-ivf_pq': { ...index('ivf_pq', SCALING), title: 'Build IVF_PQ, by workers', queries: false },
+  'scale-ivf_pq': {
+    ...index('ivf_pq', SCALING),
+    title: 'Build IVF_PQ as two segments, by workers',
+    request: (name) => ({ work: 'index', type: 'ivf_pq', column: 'vector', segmentRows: TABLES[name].rows / 2 }),
+  },
   kill: {
     ...compact,
     title: 'Compact, a worker killed at 80%',

@@ -58,7 +58,11 @@ const JOBS = {
     { predicate, sources: [{ uri: source }] },
     ['overwrite-where', '--where', predicate, '--from', source],
   ],
-  index: ({ type, column }) => ['createIndex', { type, column }, ['create-index', '--type', type, '--column', column]],
+  index: ({ type, column, segmentRows }) => [
+    'createIndex',
+    { type, column, segmentRows },
+    ['create-index', '--type', type, '--column', column],
+  ],
   load: ({ source }) => ['write', { mode: 'create', sources: [{ uri: source }] }, ['write', '--from', source]],
   column: ({ name, sql }) => [
     'mergeColumns',
