@@ -1,5 +1,9 @@
+import { randomBytes } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { inspect } from 'node:util';
 import { DefaultLogger } from '@temporalio/worker';
+import { Binary, Table, tableToIPC, vectorFromArray } from 'apache-arrow';
 import { afterAll, afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
 import { LocalStore } from '../../dist/storage/local.js';
 import { collect } from '../../src/storage/store.js';
@@ -60,6 +64,28 @@ describe('on S3', () => {
 
   describe('when every seventh request is throttled', () =>
     commitsOnce(env, place, () => store.inject(() => store.requests.length % 7 === 0, s3Error(503, 'SlowDown'))));
+
+  test.each([
+    [1, false],
+    [70, true],
+  ])('%i MB are written, and compacted, in a view in the store: %s', async (megabytes, inStore) => {
+    const [name, uri] = [uniqueName(), join(env.folder, uniqueName())];
+    const table = place.ref(name);
+    const bodies = range(0, 10 * megabytes).map(() => randomBytes(105_000));
+    writeFileSync(uri, tableToIPC(new Table({ body: vectorFromArray(bodies, new Binary()) }), 'file'));
+    const sizes = { rowsPerFragment: bodies.length / 2, bytesPerFragment: '64MB' };
+    const jobs = [
+      () => env.lance.write({ table, mode: 'create', sources: [{ uri }], ...sizes }),
+      () => env.lance.compact({ table }),
+    ];
+    for (const job of jobs) {
+      store.reset();
+      expect(await job()).toMatchObject({ changed: true });
+      expect(store.requests.some((line) => /^PUT .*view\.lance\/_versions/.test(line))).toBe(inStore);
+    }
+    const stored = await (await place.open(name)).query().toArray();
+    expect(Buffer.concat(stored.map(({ body }) => body)).equals(Buffer.concat(bodies))).toBe(true);
+  });
 
   test('a job with nothing to do lists one page and writes nothing', async () => {
     const table = await place.make(uniqueName());
@@ -178,13 +204,13 @@ describe('through a REST catalog that vends credentials and manages versions', a
       )(request, forward);
 
     // LanceDB is refused in the first job, and our own client in the second.
-    for (const refused of [/^PUT .*\/data\/[^?]*$/, MANIFEST_STAGED]) {
+    for (const refused of [/^GET .*\/data\/[^?]*$/, MANIFEST_STAGED]) {
       const rule = store.inject(refused, async (request, forward) => {
         for (const { path } of await collect(files.walk('_staging')))
           seen.push(Buffer.from((await files.get(path)) ?? []).toString());
         return echo(request, forward);
       });
-      const job = await env.lance.start.write({ table, mode: 'append', ...newRows(400) });
+      const job = await env.lance.start.overwriteWhere({ table, predicate: 'id >= 300', ...newRows(400) });
       const error = await failureOf(job.result());
       expect(error).toMatchObject(failure('PermissionDenied', /\[redacted\]/));
       const history = await env.client.workflow.getHandle(job.id).fetchHistory();
