@@ -5,7 +5,16 @@ import { CancelledFailure } from '@temporalio/client';
 import { describe, expect, it } from 'vitest';
 import { LanceError } from '../../dist/contract/failures.js';
 import { useLance } from '../support/harness.js';
-import { expectNoStrays, latestOf, open, operationsSince, rewriteLatest, rows, versionsOf } from '../support/tables.js';
+import {
+  expectNoStrays,
+  filesOf,
+  latestOf,
+  open,
+  operationsSince,
+  rewriteLatest,
+  rows,
+  versionsOf,
+} from '../support/tables.js';
 import { LONG, Random } from './support/random.js';
 import { Plot, SABOTAGED, type Call } from './support/saboteur.js';
 import { BEFORE, PIPELINES, prepare, SCENARIOS, soundRows } from './support/scenarios.js';
@@ -107,6 +116,16 @@ describe('an attempt that wakes after its job has ended', () => {
     await plot.wake();
     expect(await soundRows(uri)).toEqual([...BEFORE, ...rows(100, 1, { day: 77 })]);
     expectNoStrays(uri);
+  });
+
+  it.each(['cleanup', 'releaseClone'])('deletes nothing for a %s that was cancelled', async (name) => {
+    const cancel = ({ handle }) => handle.cancel();
+    const { folder, handle, plot } = await interrupted(SCENARIOS[name], 'freeze', putOf(/job\.json/), cancel);
+    expect(await outcomeOf(handle)).toBeInstanceOf(CancelledFailure);
+    const stored = () => filesOf(folder).filter((path) => !path.includes('_staging'));
+    const before = stored();
+    await plot.wake();
+    expect(stored()).toEqual(before);
   });
 
   it("leaves its retry's files alone when its put goes into the name that a cleanup has freed", async () => {

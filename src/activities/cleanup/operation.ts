@@ -149,7 +149,7 @@ async function deleteVersions(job: Job, versions: Garbage['versions'], naming: N
   });
   const before = (await referencedVersions(store)).all;
   const doomed = manifests.filter(({ version }) => !before.has(version));
-  await job.assertAlive();
+  await job.assertCurrent();
   let after: Set<number>;
   try {
     await store.delete(doomed.map(({ path }) => path));
@@ -165,7 +165,7 @@ async function deleteVersions(job: Job, versions: Garbage['versions'], naming: N
 /** A restore that had read its version before that went may land late, so each task asks the latest version again. */
 async function deleteFiles(job: Job, files: Garbage['files']): Promise<Partial<Counts>> {
   const { store } = job.table;
-  await job.assertAlive();
+  await job.assertCurrent();
   const { snapshot } = await requireLatest(job.table);
   assertFilesKnown(snapshot, store.uri);
   const needed = new Listed().add(snapshot);

@@ -33,7 +33,12 @@ export const releaseClone: Operation<Input, Hold[], Task & { hold: Hold }, null,
     return tasks.length > 0 ? { activity: 'releasing holds', tasks, state: holds } : { state: holds };
   },
 
-  run: ({ table }, { hold }) => releaseHold(table.store, hold).then(() => null),
+  async run(job, { hold }) {
+    await job.assertCurrent();
+    await releaseHold(job.table.store, hold);
+    return null;
+  },
+
   commit: (_, { state }) => Promise.resolve({ state, more: false }),
   result: ({ length }, { dryRun }) => ({ holdsReleased: length, changed: !dryRun && length > 0 }),
 };

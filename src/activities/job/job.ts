@@ -67,10 +67,7 @@ export class Job<Input extends JobOptions = JobOptions> {
       // After the job's first commit, the key in the ledger may be its own.
       key: this.key && { ...this.key, checked: this.tally.versionAfter !== undefined },
       properties: { 'temporal-lance.operation': this.record.operation, 'temporal-lance.job': this.ref.id },
-      assertAlive: async () => {
-        const [current] = await Promise.all([isCurrentAttempt(), this.assertAlive()]);
-        if (!current) throw new LanceError('JobLost', `This attempt at job ${this.ref.id} no longer counts.`);
-      },
+      assertAlive: () => this.assertCurrent(),
       rebase,
     });
     if (outcome.kind === 'repeated') throw new Repeated(outcome.version);
@@ -89,6 +86,12 @@ export class Job<Input extends JobOptions = JobOptions> {
   async ensureRecorded(): Promise<void> {
     if (!this.recorded) this.record = await publishJson(this.table.store, this.staging.job, this.record);
     this.recorded = true;
+  }
+
+  /** Call it before each change to a table. An attempt that woke after its job had ended may have recorded it again. */
+  async assertCurrent(): Promise<void> {
+    const [current] = await Promise.all([isCurrentAttempt(), this.assertAlive()]);
+    if (!current) throw new LanceError('JobLost', `This attempt at job ${this.ref.id} no longer counts.`);
   }
 
   async assertAlive(): Promise<void> {
