@@ -69,7 +69,7 @@ export function strideOf(type: DataType): number {
 }
 
 /** Bytes of Arrow data in some rows; for an encoded column, an estimate of what they become. */
-export function sizeOf(column: Column, start: number, end: number): number {
+function sizeOf(column: Column, start: number, end: number): number {
   const { type, values, offsets, children = [], dictionary } = column;
   const count = end - start;
   if (count === 0) return 0;
@@ -85,6 +85,10 @@ export function sizeOf(column: Column, start: number, end: number): number {
   }
   if (values) size += count * (type.typeId === Type.Bool ? 1 / 8 : values.BYTES_PER_ELEMENT * strideOf(type));
   return children.reduce((sum, child) => sum + sizeOf(child, start, end), size);
+}
+
+export function sizeOfRows(columns: Column[], start: number, end: number): number {
+  return columns.reduce((sum, column) => sum + sizeOf(column, start, end), 0);
 }
 
 /** Some rows as values that lose nothing: `Digits`, `Instant` and `Span` stand in where JavaScript has no such type. */

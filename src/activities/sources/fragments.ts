@@ -7,7 +7,7 @@ import type { FragmentSizing } from '../../contract/write.js';
 import { sum } from '../job/operation.js';
 import { buildRows, Rejected } from './build.js';
 import { castColumn, checkColumns } from './cast.js';
-import { isValid, sizeOf, type Chunk, type Column } from './columns.js';
+import { isValid, sizeOfRows, type Chunk, type Column } from './columns.js';
 import { borrow, giveBack } from './spare-buffers.js';
 import { fieldFromArrow, invalid, plainField } from './types.js';
 
@@ -137,10 +137,6 @@ function castOrExplain(cast: Cast, start: number, end: number, chunk: Chunk): Co
 
 function stepFor(columns: Column[], rows: number): number {
   return Math.max(1, Math.min(STEP_ROWS, Math.floor((STEP_BYTES * rows) / sizeOfRows(columns, 0, rows))));
-}
-
-function sizeOfRows(columns: Column[], start: number, end: number): number {
-  return columns.reduce((sum, column) => sum + sizeOf(column, start, end), 0);
 }
 
 /** The largest count up to `most` that fits, or 0. */

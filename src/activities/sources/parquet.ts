@@ -2,7 +2,7 @@
 import { setImmediate } from 'node:timers/promises';
 
 import type { ByteRange } from '../../storage/store.js';
-import { rowNamer, sizeOf } from './columns.js';
+import { rowNamer, sizeOfRows } from './columns.js';
 import type { FileFormat, Stretch } from './format.js';
 import { COLUMN, columnOf, FILE, GROUP, MAGIC } from './parquet-file.js';
 import { GroupReader, WINDOW_BYTES } from './parquet-group.js';
@@ -66,7 +66,7 @@ export const parquet: FileFormat<RowGroup> = {
       const length = Math.min(step, skip + count - row);
       const window = await reader.read(row, row + length);
       yield { ...window, length, where: rowNamer(file.name, at.firstRow + row) };
-      step = rowsIn(window.columns.reduce((bytes, column) => bytes + sizeOf(column, 0, length), 0) / length);
+      step = rowsIn(sizeOfRows(window.columns, 0, length) / length);
       row += length;
     }
   },

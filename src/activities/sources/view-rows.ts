@@ -8,7 +8,7 @@ import { withInlineBlobs } from '../../lance/schema.js';
 import { readView, type ViewSpec } from '../../lance/view.js';
 import { sum } from '../job/operation.js';
 import { blobPaths, withBlobs } from './blobs.js';
-import { sizeOf, type ColumnChunk } from './columns.js';
+import { sizeOfRows, type ColumnChunk } from './columns.js';
 import { runQuery, schemaOf } from './decode.js';
 
 const WINDOW = { bytes: 16 * MB, rows: 131_072, firstRows: 4096 };
@@ -60,7 +60,7 @@ export async function* readRows(
       let at = 0;
       for await (const part of parts) yield { ...part, rowIds: rowIds.subarray(at, (at += part.length)) };
     }
-    const bytes = sum(chunks, ({ columns, length }) => sum(columns, (column) => sizeOf(column, 0, length)));
+    const bytes = sum(chunks, ({ columns, length }) => sizeOfRows(columns, 0, length));
     [start, step] = [start + count, rowsIn(bytes / count)];
   }
 }
