@@ -283,16 +283,20 @@ describe('rest', () => {
     expect(calls('deregister')).toBe(1);
   });
 
-  test('a version that the catalog knows only by its staged name gets its final name', async () => {
+  async function withManagedVersions() {
     const { table } = await existing();
     proxy.inject(
       /describe\?/,
       editJson((reply) => ({ ...reply, managed_versioning: true })),
     );
+    return worker(rest()).table(table);
+  }
+
+  test('a version that the catalog knows only by its staged name gets its final name', async () => {
+    const { store, managedVersions } = await withManagedVersions();
     const versions: object[] = [];
     proxy.inject(/version\/create/, async ({ body }) => void versions.push(JSON.parse(String(body))));
     proxy.inject(/version\/list/, async () => ({ status: 200, body: JSON.stringify({ versions }) }));
-    const { store, managedVersions } = await worker(rest()).table(table);
     const path = '_versions/18446744073709551614.manifest';
 
     await expect(managedVersions!.create(1, path, Uint8Array.of(7))).rejects.toMatchObject(failure('Unavailable'));
@@ -304,13 +308,8 @@ describe('rest', () => {
   });
 
   test('a refusal after the catalog has recorded a version does not pass for a failed commit', async () => {
-    const { table } = await existing();
-    proxy.inject(
-      /describe\?/,
-      editJson((reply) => ({ ...reply, managed_versioning: true })),
-    );
+    const { store, managedVersions } = await withManagedVersions();
     proxy.inject(/version\/create/, answer(200, '{}'));
-    const { store, managedVersions } = await worker(rest()).table(table);
     vi.spyOn(store, 'putIfAbsent').mockRejectedValue(new LanceError('StorageFull', 'No space is left.'));
     await expect(managedVersions!.create(9, '_versions/9.manifest', Uint8Array.of(7))).rejects.toMatchObject(
       failure('Unavailable', /could not be confirmed: No space/),
@@ -318,18 +317,13 @@ describe('rest', () => {
   });
 
   test('a staged manifest stays when the catalog records it and still answers with a conflict', async () => {
-    const { table } = await existing();
-    proxy.inject(
-      /describe\?/,
-      editJson((reply) => ({ ...reply, managed_versioning: true })),
-    );
+    const { store, managedVersions } = await withManagedVersions();
     const versions: object[] = [];
     proxy.inject(/version\/create/, (request, forward) => {
       if (versions.length === 0) versions.push(JSON.parse(String(request.body)));
       return catalogError(409, 14)(request, forward);
     });
     proxy.inject(/version\/list/, async () => ({ status: 200, body: JSON.stringify({ versions }) }));
-    const { store, managedVersions } = await worker(rest()).table(table);
     const path = '_versions/18446744073709551614.manifest';
     for (const content of [7, 8]) await managedVersions!.create(1, path, Uint8Array.of(content));
     const contents = (await collect(store.walk('_versions'))).map(async ({ path }) => (await store.get(path))![0]);
