@@ -13,6 +13,7 @@ import {
   latestOf,
   makeTable,
   operationsSince,
+  optimizeAndPrune,
   rewriteLatest,
   rows,
   versionsOf,
@@ -22,7 +23,6 @@ const env = useLance();
 const append = (uri, options = {}) =>
   env.lance.write({ table: { uri }, mode: 'append', sources: [{ rows: rows(1000, 2) }], ...options });
 const appended = (uri) => idsOf(uri, 'id >= 1000');
-const cleanUp = (native) => native.optimize({ cleanupOlderThan: new Date() });
 
 /** The put lands, and then the attempt learns nothing more, as when its worker dies. */
 function dieAfterPut(uri, meanwhile = async () => {}) {
@@ -65,7 +65,7 @@ describe('exactly once', () => {
     const native = await makeTable(uri);
     dieAfterPut(uri, async () => {
       for (let id = 200; id < 350; id++) await native.add(rows(id, 1));
-      await cleanUp(native);
+      await optimizeAndPrune(native);
     });
     expect(await append(uri)).toMatchObject({ changed: true, versionAfter: 6, rowsWritten: 2 });
     expect(await appended(uri)).toEqual([1000, 1001]);
@@ -113,7 +113,7 @@ describe('exactly once', () => {
     aroundManifestPut(uri, async (put, nth) => {
       if (nth > 0) return put();
       await native.add(rows(300, 1));
-      await cleanUp(native);
+      await optimizeAndPrune(native);
       expect(await put()).toBe(true);
       if (dies) vi.spyOn(LocalStore.prototype, 'get').mockRejectedValueOnce(new Error('connection lost'));
       return !dies;
@@ -140,7 +140,7 @@ describe('exactly once', () => {
   it('brings its files in again when a cleanup of unverified files took them between two tries', async () => {
     const uri = env.newUri();
     const native = await makeTable(uri);
-    raceCommit(uri, () => native.optimize({ cleanupOlderThan: new Date(), deleteUnverified: true }));
+    raceCommit(uri, () => optimizeAndPrune(native, { deleteUnverified: true }));
     await append(uri);
     expect(await appended(uri)).toEqual([1000, 1001]);
   });
@@ -151,7 +151,7 @@ describe('idempotencyKey', () => {
     const uri = env.newUri();
     const native = await makeTable(uri);
     await append(uri, { idempotencyKey: 'load-1' });
-    await cleanUp(native);
+    await optimizeAndPrune(native);
     const files = filesOf(uri);
     expect(await append(uri, { idempotencyKey: 'load-1', concurrency: 3 })).toMatchObject({
       changed: false,

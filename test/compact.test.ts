@@ -28,6 +28,7 @@ import {
   makeTable,
   open,
   operationsSince,
+  optimizeAndPrune,
   plain,
   rewriteLatest,
   rows,
@@ -186,7 +187,7 @@ describe.each([false, true])('beside other writers (stable row ids %s)', (stable
   it('ends well when its pinned files are compacted and cleaned up under it', async () => {
     const { uri, native } = await indexedTable();
     const expected = await rowsOf(uri);
-    env.before('lance.task', () => native.optimize({ cleanupOlderThan: new Date() }));
+    env.before('lance.task', () => optimizeAndPrune(native));
     expect((await compact(uri, { targetRows: 80 })).fragmentsRemoved).toBe(0);
     await expectIntact(uri, expected);
   });
@@ -225,7 +226,7 @@ describe('indices', () => {
       expectNoStrays(uri);
 
       await native.delete('id % 3 = 0');
-      await native.optimize({ cleanupOlderThan: new Date() });
+      await optimizeAndPrune(native);
       await expectRightAnswers(uri, index.type);
     },
   );
@@ -396,7 +397,7 @@ it.each([
     expectNoStrays(uri);
 
     await native.delete('id % 2 = 0');
-    await native.optimize({ cleanupOlderThan: new Date() });
+    await optimizeAndPrune(native);
     expect(await plain(native.query().select(columns))).toEqual(before[0].filter(({ id }) => id % 2));
   },
 );

@@ -12,6 +12,7 @@ import {
   makeTable,
   open,
   operationsSince,
+  optimizeAndPrune,
   plain,
   row,
   rows,
@@ -69,7 +70,7 @@ describe.each([false, true])('with stable row ids %s', (stable) => {
     const RIVALS = {
       'an append': (native) => native.add(rows(200, 20)),
       'a delete': (native) => native.delete('id % 3 = 0 OR id < 50'),
-      'a compaction and a cleanup': (native) => native.optimize({ cleanupOlderThan: new Date() }),
+      'a compaction and a cleanup': optimizeAndPrune,
       'an update of what it reads': (native) => native.update({ where: 'id = 7', values: { id: 270 } }),
       'a column that takes its field id': (native) => native.addColumns([{ name: 'other', valueSql: 'day + 1' }]),
       'a column that was added and dropped': async (native) => {
@@ -182,7 +183,7 @@ it('shares hundreds of fragments among a few tasks, and redoes those that are co
   const { uri, native, merge } = await sample({ fragments: 0 });
   await env.lance.write({ table: { uri }, mode: 'append', sources: [{ rows: rows(0, 420) }], rowsPerFragment: 2 });
   expect(await merge({ ...DOUBLE, dryRun: true })).toMatchObject({ changed: false, plan: { tasks: 3, rows: 420 } });
-  env.before('lance.task', () => native.optimize({ cleanupOlderThan: new Date() }));
+  env.before('lance.task', () => optimizeAndPrune(native));
   expect(await merge(DOUBLE)).toMatchObject({ fragmentsWritten: 1 });
   await expectColumn(uri, 'double', ({ id }) => id * 2);
 });

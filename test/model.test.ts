@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, it } from 'vitest';
 import { expectRightAnswers } from './support/answers.js';
 import { raceCommit, useLance } from './support/harness.js';
-import { expectNoStrays, makeTable, rows, rowsOf } from './support/tables.js';
+import { expectNoStrays, makeTable, optimizeAndPrune, rows, rowsOf } from './support/tables.js';
 
 const env = useLance();
 const day = fc.integer({ min: 0, max: 4 });
@@ -45,7 +45,7 @@ it('random writes and upkeep, each raced by a native writer, leave the rows of a
           () => native.update({ where, values: { day: 3 } }),
           (all) => all.map((each) => (picked(each) ? { ...each, day: 3 } : each)),
         ],
-        optimize: [() => native.optimize({ cleanupOlderThan: new Date() })],
+        optimize: [() => optimizeAndPrune(native)],
       }[kind];
       await act();
       model = change(model);

@@ -11,6 +11,7 @@ import {
   makeTable,
   open,
   operationsSince,
+  optimizeAndPrune,
   plain,
   row,
   rows,
@@ -92,7 +93,7 @@ describe.each([false, true])('beside other writers (stable row ids %s)', (stable
     'an update into the predicate': [(native) => native.update({ where: 'id = 0', values: { day: 3 } }), 41],
     'an update out of the predicate': [(native) => native.update({ where: 'id = 3', values: { day: 0 } }), 39],
     'a delete': [(native) => native.delete('id < 10'), 38],
-    'a compaction and a cleanup': [(native) => native.optimize({ cleanupOlderThan: new Date() }), 40],
+    'a compaction and a cleanup': [optimizeAndPrune, 40],
     'an overwrite': [(native) => native.add(rows(0, 10), { mode: 'overwrite' }), 2],
   };
 
@@ -195,7 +196,7 @@ describe('readVersion', () => {
 
   it('fails when that version is gone or not there yet', async () => {
     const uri = env.newUri();
-    await (await makeTable(uri)).optimize({ cleanupOlderThan: new Date() });
+    await optimizeAndPrune(await makeTable(uri));
     expect((await failureOf(replace(uri, { readVersion: 4 }))).message).toMatch(/Version 4 was cleaned up/);
     expect((await failureOf(replace(uri, { readVersion: 99 }))).type).toBe('InvalidInput');
   });

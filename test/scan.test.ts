@@ -6,7 +6,16 @@ import { Field, Int32, Schema } from 'apache-arrow';
 import { readShard } from 'temporal-lance';
 import { describe, expect, it } from 'vitest';
 import { failureOf, useLance } from './support/harness.js';
-import { expectNoStrays, filesOf, latestOf, makeTable, rows, rowsOf, versionsOf } from './support/tables.js';
+import {
+  expectNoStrays,
+  filesOf,
+  latestOf,
+  makeTable,
+  optimizeAndPrune,
+  rows,
+  rowsOf,
+  versionsOf,
+} from './support/tables.js';
 
 let [running, mostRunning] = [0, 0];
 async function read(shard, options) {
@@ -106,7 +115,7 @@ it('keeps its files through our cleanup, which takes them once the job has ended
 
 it('fails and says so when another tool removes its files', async () => {
   const { uri, native, scan } = await sample();
-  env.before('read', () => native.optimize().then(() => native.optimize({ cleanupOlderThan: new Date() })));
+  env.before('read', () => native.optimize().then(() => optimizeAndPrune(native)));
   expect(await failureOf(scan())).toMatchObject({
     type: 'JobLost',
     message: expect.stringMatching(/Files of version 5 .* were removed/),

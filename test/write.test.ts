@@ -12,6 +12,7 @@ import {
   makeTable,
   open,
   operationsSince,
+  optimizeAndPrune,
   plain,
   rows,
   rowsOf,
@@ -196,7 +197,7 @@ describe('append', () => {
     await env.lance.write({ table: { uri }, mode: 'append', sources: [{ uri: file }], rowsPerFragment: 2 });
     expect(await read()).toEqual(bodies);
     expect((await env.lance.compact({ table: { uri } })).fragmentsAdded).toBe(1);
-    await (await open(uri)).optimize({ cleanupOlderThan: new Date(), deleteUnverified: true });
+    await optimizeAndPrune(await open(uri), { deleteUnverified: true });
     expect(await read()).toEqual(bodies);
   });
 });

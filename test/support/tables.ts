@@ -1,6 +1,7 @@
 // Real tables, made and read by plain LanceDB.
 import { existsSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join, relative } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import { pathToFileURL } from 'node:url';
 import * as lancedb from '@lancedb/lancedb';
 import { Field, FixedSizeList, Float32, Int32, List, Schema, Utf8 } from 'apache-arrow';
@@ -41,6 +42,13 @@ const database = (uri: string) => lancedb.connect(pathToFileURL(dirname(uri)).hr
 /** A handle that always reads the latest version. */
 export async function open(uri: string) {
   return (await database(uri)).openTable(basename(uri, '.lance'));
+}
+
+/** LanceDB's `optimize()`, removing every version from before the call. */
+export async function optimizeAndPrune(native: lancedb.Table, options = {}) {
+  // Versions are dated in nanoseconds, so one from the cutoff's own millisecond would stay.
+  await setTimeout(2);
+  return native.optimize({ cleanupOlderThan: new Date(), ...options });
 }
 
 /** The sample table, with ids from 0 in `fragments` fragments of `size` rows. */
