@@ -1,10 +1,9 @@
 // The command against a server that outlasts it.
-import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
-import { createServer, type AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { Client, Connection } from '@temporalio/client';
 import { expect, onTestFinished, test } from 'vitest';
+import { freePort } from './support/ports.js';
 import {
   fragmentedTable,
   heldJobs,
@@ -17,13 +16,7 @@ import {
 
 const { address } = await testServer();
 
-async function freeAddress(): Promise<string> {
-  const listener = createServer().listen(0, '127.0.0.1');
-  await once(listener, 'listening');
-  const { port } = listener.address() as AddressInfo;
-  await once(listener.close(), 'close');
-  return `127.0.0.1:${port}`;
-}
+const freeAddress = async () => `127.0.0.1:${await freePort()}`;
 
 test('dev serves the UI, a worker, search attributes and metrics, and stops on Ctrl-C', async () => {
   const [folder, elsewhere] = [scratchFolder(), scratchFolder()];

@@ -110,15 +110,17 @@ describe('exactly once', () => {
   it.each([false, true])('notices a put into a version name that cleanup had freed (worker dies: %s)', async (dies) => {
     const uri = env.newUri();
     const native = await makeTable(uri);
+    let nameWasFree;
     aroundManifestPut(uri, async (put, nth) => {
       if (nth > 0) return put();
       await native.add(rows(300, 1));
       await optimizeAndPrune(native);
-      expect(await put()).toBe(true);
+      nameWasFree = await put();
       if (dies) vi.spyOn(LocalStore.prototype, 'get').mockRejectedValueOnce(new Error('connection lost'));
       return !dies;
     });
-    expect(await append(uri)).toMatchObject({ versionAfter: 9 });
+    const { versionAfter } = await append(uri);
+    expect([nameWasFree, versionAfter]).toEqual([true, 9]);
     expect(await appended(uri)).toEqual([1000, 1001]);
     expect(versionsOf(uri).map(({ version }) => version)).toEqual([7, 8, 9]);
     expectNoStrays(uri);

@@ -6,7 +6,7 @@ import { ApplicationFailure } from '@temporalio/common';
 import { expect, inject, onTestFinished, test, vi } from 'vitest';
 import { LocalStore } from '../dist/storage/local.js';
 import { expectFullCoverage, expectRightAnswers } from './support/answers.js';
-import { failureOf, useLance } from './support/harness.js';
+import { failureOf, untilActivityCancelled, useLance } from './support/harness.js';
 import { runCommand } from './support/surface.js';
 import { expectNoStrays, filesOf, latestOf, makeTable, rows, rowsOf, versionsOf } from './support/tables.js';
 
@@ -23,11 +23,12 @@ async function decayed(uri = env.newUri()) {
   return { table: { uri }, native };
 }
 
-/** Holds every activity of this type until `resume`. */
+/** Holds every activity of this type until `resume`. `arrived` gives the workflow id of the first. */
 function hold(type: string) {
   let [arrive, resume] = [(_?: unknown) => {}, (_?: unknown) => {}];
   const [arrived, resumed] = [new Promise((done) => (arrive = done)), new Promise((done) => (resume = done))];
-  env.beforeActivity = ({ activityType }) => activityType === type && (arrive(), resumed);
+  env.beforeActivity = ({ activityType, workflowExecution }) =>
+    activityType === type && (arrive(workflowExecution.workflowId), resumed);
   return { arrived, resume };
 }
 
@@ -161,10 +162,11 @@ test('one run holds a table under any of its names, and the hold ends with the r
   symlinkSync(table.uri, `${table.uri}-link`);
   const { arrived, resume } = hold('lance.plan');
   const first = await env.lance.start.maintain({ table });
-  await arrived;
+  const child = env.client.workflow.getHandle(await arrived);
   const second = await env.lance.maintain({ table: { uri: `file://${table.uri}-link/` } });
   expect(second).toMatchObject({ changed: false, counts: { busy: 1 } });
   await first.cancel();
+  await untilActivityCancelled(child);
   resume();
   expect((await failureOf(first.result())).name).toBe('CancelledFailure');
   await env.lance.maintain({ table });
@@ -193,7 +195,7 @@ test('bad tables stop none of a thousand others under a folder, and history stay
 });
 
 test('a real schedule heals a table that keeps decaying', async () => {
-  const { table, native } = await decayed();
+  const { table } = await decayed();
   await env.lance.schedules.apply({ heal: { every: '1s', tables: [table], policy: NO_RETENTION } });
   onTestFinished(() => env.lance.schedules.apply({}).then(() => {}));
   const healed = () =>
@@ -205,7 +207,8 @@ test('a real schedule heals a table that keeps decaying', async () => {
       .toEqual([]);
   await healed();
   expect(latestOf(table.uri).fragments).toHaveLength(1);
-  for (let from = 400; from < 480; from += 10) await native.add(rows(from, 10));
+  // In one version: a run that came after five of the eight fragments would rightly leave the other three.
+  await env.lance.write({ table, mode: 'append', sources: [{ rows: rows(400, 80) }], rowsPerFragment: 10 });
   await healed();
   expect(latestOf(table.uri).fragments.length).toBeLessThanOrEqual(4);
   expect(await rowsOf(table.uri)).toHaveLength(400);

@@ -111,7 +111,9 @@ test('the command applies a config with paths that start at the file, lists it a
   expect(await schedule('run', 'leap')).toMatchObject({ status: 0 });
   const lance = new LanceClient({ client, taskQueue: 'cli' });
   const table = join(folder, 'a.lance');
-  await expect.poll(() => lance.jobs(), { timeout: 20_000 }).toMatchObject([{ operation: 'maintain', table }]);
+  // The weekly schedule of another test can fire meanwhile.
+  const jobs = async () => (await lance.jobs()).filter(({ taskQueue }) => taskQueue === 'cli');
+  await expect.poll(jobs, { timeout: 20_000 }).toMatchObject([{ operation: 'maintain', table }]);
   await untilListed('cli', ['leap']);
   expect((await schedule('list')).stdout).toMatch(/^leap +0 3 29 2 \* \(UTC\) +\d{4}-02-29T\S+ +cli-maintain-leap-/m);
 

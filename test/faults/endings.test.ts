@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { CancelledFailure } from '@temporalio/client';
 import { describe, expect, it } from 'vitest';
 import { LanceError } from '../../dist/contract/failures.js';
-import { useLance } from '../support/harness.js';
+import { untilActivityCancelled, useLance } from '../support/harness.js';
 import {
   expectNoStrays,
   filesOf,
@@ -23,6 +23,7 @@ import { isManifestPut, WRITES } from './support/store-calls.js';
 const env = useLance({ maxConcurrentTasks: 100 }, { ...PIPELINES, ...SABOTAGED });
 const APPEND = SCENARIOS['append in one activity'];
 const putOf = (name: RegExp) => (call: Call) => call.method.startsWith('put') && name.test(call.path);
+const cancel = ({ handle }) => handle.cancel().then(() => untilActivityCancelled(handle));
 const outcomeOf = (handle) => handle.result().catch((error) => error.cause ?? error);
 
 /** Starts the job, and runs `meanwhile` once its attempt has gone silent at the call. */
@@ -35,8 +36,6 @@ async function interrupted(scenario, fault, isTarget, meanwhile: (job) => unknow
 }
 
 describe('a job that ends badly says what became of its commit', () => {
-  const cancel = ({ handle }) => handle.cancel();
-
   it('names the version when it is cancelled after an attempt committed and died', async () => {
     const { uri, handle } = await interrupted(APPEND, 'crash', isManifestPut, cancel);
     expect(await outcomeOf(handle)).toMatchObject({
@@ -119,7 +118,6 @@ describe('an attempt that wakes after its job has ended', () => {
   });
 
   it.each(['cleanup', 'releaseClone'])('deletes nothing for a %s that was cancelled', async (name) => {
-    const cancel = ({ handle }) => handle.cancel();
     const { folder, handle, plot } = await interrupted(SCENARIOS[name], 'freeze', putOf(/job\.json/), cancel);
     expect(await outcomeOf(handle)).toBeInstanceOf(CancelledFailure);
     const stored = () => filesOf(folder).filter((path) => !path.includes('_staging'));
@@ -181,7 +179,7 @@ describe.each(Object.keys(ENDINGS))('a job that is %s', (ending) => {
       await done;
       const outcome = await outcomeOf(env.client.workflow.getHandle(handle.workflowId));
       await plot.wake();
-
+      await plot.drain();
       const mayHaveLanded = phase === 'finishing' || phase === 'before its put';
       const possible = !(outcome instanceof Error) ? [after] : mayHaveLanded ? [BEFORE, after] : [BEFORE];
       const found = await soundRows(uri);

@@ -112,8 +112,10 @@ it.each(JOBS)(
       const nth = kinds.slice(0, at).filter((kind) => kind === kinds[at]).length;
       return faultsAt(call).map((fault) => ({ fault, kind: kinds[at], nth, always: isManifestPut(call) }));
     });
-    const others = cases.filter(({ always }) => !always);
-    const chosen = [...cases.filter(({ always }) => always), ...new Random(name).sample(others, SAMPLED_FAULTS)];
+    // Each case draws for itself, because calls that overlap come in any order.
+    const lot = ({ fault, kind, nth }) => new Random(`${name} ${fault} ${kind} ${nth}`).below(2 ** 32);
+    const others = cases.filter(({ always }) => !always).sort((left, right) => lot(left) - lot(right));
+    const chosen = [...cases.filter(({ always }) => always), ...others.slice(0, SAMPLED_FAULTS)];
 
     let struck = 0;
     const problems = await pLimit(RUNS_AT_ONCE).map(chosen, async ({ fault, kind, nth }) => {

@@ -34,7 +34,7 @@ test('a cleanup of 1,200 versions outlasts a limit on deletes a second and the d
   );
 
   const first = await env.spawnWorker('first');
-  const readings: number[][] = [];
+  const readings: string[] = [];
   let [second, deletes, successor] = [0, 0, undefined];
   proxy.inject(/^POST .*\?delete/, async (request, forward) => {
     const [now, keys] = [Math.floor(performance.now() / 1000), String(request.body).split('<Key>').length - 1];
@@ -43,12 +43,12 @@ test('a cleanup of 1,200 versions outlasts a limit on deletes a second and the d
     deletes += keys;
     const reply = await forward(request);
     if (first.kill('SIGKILL')) successor ??= env.spawnWorker('second');
-    readings.push(await idsIn(place.open('long')));
+    readings.push(await idsIn(place.open('long')).then(String, String));
     return reply;
   });
   const result = await env.lance.cleanup({ table, olderThan: 0, heartbeatTimeout: '3s' });
   expect([result.versionsRemoved, successor !== undefined]).toEqual([1199, true]);
-  expect(new Set(readings.map(String))).toEqual(new Set(['7']));
+  expect(new Set(readings)).toEqual(new Set(['7']));
   const left = (await collect(store.walk(''))).map(({ path }) => path.split('/')[0]);
   expect(left).toEqual(['_transactions', '_versions', 'data']);
 });

@@ -3,6 +3,7 @@ import { ContainerClient } from '@azure/storage-blob';
 import pLimit from 'p-limit';
 import { afterAll, afterEach, describe, expect, test, vi } from 'vitest';
 import { collect, type Store } from '../../src/storage/store.js';
+import { freePort } from '../support/ports.js';
 import * as support from './support/index.js';
 import { failure, resolverFor, scratchFolder, uniqueName } from './support/resolver.js';
 
@@ -106,7 +107,7 @@ describe.each(clouds)('on a troubled $name', ({ open, proxy, service }) => {
     ['ENOTFOUND', [Object.assign(new Error('getaddrinfo ENOTFOUND'), { code: 'ENOTFOUND' })]],
     ['ECONNREFUSED', [null, ['127.0.0.1', '127.0.0.2'].map((address) => ({ address, family: 4 }))]],
   ])('a wrong endpoint is named, with the cause %s', async (cause, found) => {
-    const endpoint = `http://store.invalid:${await support.freePort()}`;
+    const endpoint = `http://store.invalid:${await freePort()}`;
     vi.spyOn(dns, 'lookup').mockImplementation((...call) => process.nextTick(call.at(-1), ...found));
     const error = await (await open(service.options(endpoint))).get('a').catch((error) => error);
     expect(error).toMatchObject(failure('Unavailable', new RegExp(cause)));

@@ -5,7 +5,7 @@ import { mkdtempSync, realpathSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { Client, Connection } from '@temporalio/client';
+import { Client, Connection, type WorkflowHandle } from '@temporalio/client';
 import { DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker';
 import { LancePlugin } from 'temporal-lance';
 import { LanceClient } from 'temporal-lance/client';
@@ -122,6 +122,13 @@ export function raceCommit(uri: string, rival: () => Promise<unknown>) {
   });
   // To the job, an error of the rival looks like a passing fault of the store.
   onTestFinished(async () => void (await racing));
+}
+
+/** Resolves once a cancellation has reached the workflow's activity. Until then, the server would retry it. */
+export async function untilActivityCancelled(handle: WorkflowHandle) {
+  const requested = async () =>
+    (await handle.fetchHistory()).events.some((event) => event.activityTaskCancelRequestedEventAttributes);
+  await vi.waitUntil(requested, { timeout: 60_000, interval: 10 });
 }
 
 /** The failure that a job ends with. */

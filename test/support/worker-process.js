@@ -24,6 +24,8 @@ const worker = await Worker.create({
   identity,
   workflowBundle: { codePath: fileURLToPath(new URL('../../dist/workflow-bundle.js', import.meta.url)) },
   maxConcurrentActivityTaskExecutions: 1,
+  // By default a heartbeat waits for 80% of its timeout, so that a short stall would end an attempt.
+  maxHeartbeatThrottleInterval: 200,
   stickyQueueScheduleToStartTimeout: '1s',
   interceptors: { activity: [report] },
   plugins: [new LancePlugin(config)],

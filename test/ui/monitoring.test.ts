@@ -34,7 +34,7 @@ test("the Temporal UI shows a running job's summary, progress and tasks, and why
   await expect.poll(texts, { timeout: 30_000 }).toContain('rewrite 4 fragments, 20 to 23');
   await page.goto(`${address}/user-metadata`);
   await expect.poll(texts, { timeout: 30_000 }).toContain('Tasks: 5 of 8');
-  expect(await texts()).toContain(`compact ${uri}`);
+  await expect.poll(texts, { timeout: 30_000 }).toContain(`compact ${uri}`);
   if (process.env.SCREENSHOT) await page.screenshot({ path: process.env.SCREENSHOT });
 
   release();
@@ -42,6 +42,10 @@ test("the Temporal UI shows a running job's summary, progress and tasks, and why
 
   const failing = await lance.start.createIndex({ table: { uri }, column: 'absent', type: 'btree' });
   await expect(failing.result()).rejects.toThrow();
+  // The page asks once, and the server's list lags behind.
+  await expect
+    .poll(() => lance.jobs(), { timeout: 30_000 })
+    .toContainEqual(expect.objectContaining({ id: failing.id, state: 'failed' }));
   await page.goto(`${server.uiUrl}/namespaces/default/workflows?query=ExecutionStatus="Failed"`);
   await page.getByRole('link', { name: failing.id }).first().click();
   await expect.poll(texts, { timeout: 30_000 }).toMatch(/has no column \\?"absent/);

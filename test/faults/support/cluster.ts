@@ -9,14 +9,15 @@ import { LancePlugin } from 'temporal-lance';
 import { LanceClient } from 'temporal-lance/client';
 import { startServer } from '../../../dist/cli/server.js';
 import { BUNDLE } from '../../support/harness.js';
+import { freePort } from '../../support/ports.js';
 import { Random } from './random.js';
 
 export const HEARTBEAT_TIMEOUT_MS = 2000;
 const taskQueue = 'faults';
 
 export async function startCluster(folder: string, config: object, workerCount: number) {
-  const database = join(folder, 'temporal.db');
-  let server = await startServer({ database });
+  const serverOptions = { database: join(folder, 'temporal.db'), port: await freePort() };
+  let server = await startServer(serverOptions);
   const { address } = server;
   const random = new Random('signals');
   const counts = { SIGKILL: 0, SIGSTOP: 0, restarts: 0 };
@@ -75,7 +76,7 @@ export async function startCluster(folder: string, config: object, workerCount: 
 
     async restartServer() {
       await server.stop();
-      server = await startServer({ database, port: Number(address.split(':')[1]) });
+      server = await startServer(serverOptions);
       counts.restarts++;
     },
 

@@ -1,5 +1,6 @@
 import { ensureTemporal } from '../../../scripts/tools.js';
-import { freePort, startService } from '../../stores/support/service.js';
+import { startService } from '../../stores/support/service.js';
+import { freePort } from '../../support/ports.js';
 
 /** A Temporal server that suggests continue-as-new after this many events, in place of 4,096. */
 export async function startImpatientServer(events: number) {

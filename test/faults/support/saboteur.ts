@@ -36,6 +36,7 @@ export class Plot {
   meanwhile: () => unknown = () => {};
   beforeCall: (call: Call) => unknown = () => {};
   readonly #woken = resolvers();
+  readonly #attempts = new Set<Attempt>();
   #zombie: Promise<unknown> | undefined;
 
   constructor(
@@ -53,8 +54,14 @@ export class Plot {
     plots.delete(this.folder);
   }
 
+  /** Waits for every attempt that has made a call. A termination or a reset leaves a job's other tasks running. */
+  async drain() {
+    await Promise.allSettled([...this.#attempts].map(({ work }) => work));
+  }
+
   async around(described: Call, call: () => Promise<unknown>) {
     const attempt = attempts.get(Context.current());
+    this.#attempts.add(attempt);
     await attempt.gate?.();
     await this.beforeCall(described);
     this.calls.push(described);

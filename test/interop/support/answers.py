@@ -32,13 +32,13 @@ def wrong_answers(ds):
         elif column == "vector":
             rows = ds.to_table(columns=["id", "vector"])
             vectors, hits = np.stack(rows["vector"].to_numpy(zero_copy_only=False)), 0
-            for query in np.random.default_rng(0).random((3, vectors.shape[1]), dtype=np.float32):
+            for query in np.random.default_rng(0).random((10, vectors.shape[1]), dtype=np.float32):
                 nearest = rows["id"].to_numpy()[np.argsort(((vectors - query) ** 2).sum(1))[:10]]
                 found = ids(nearest=dict(column="vector", q=query, k=10, nprobes=100, refine_factor=20, ef=400))
                 compare("nearest", found, set(found))
                 hits += len(set(found) & set(nearest))
-            if hits < 27:
-                wrong.append(f"nearest: {hits} of 30")
+            if hits < 90:
+                wrong.append(f"nearest: {hits} of 100")
         else:
             for sql in FILTERS[column]:
                 compare(sql, ids(filter=sql), ids(filter=sql, use_scalar_index=False))

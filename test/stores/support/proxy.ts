@@ -43,7 +43,9 @@ export async function startProxy(target: string): Promise<Proxy> {
   const agent = new http.Agent({ keepAlive: true });
   let rules: { match: Match; fault: Fault; times: number; hits: number }[] = [];
 
-  const send = ({ method, url, headers }: Request) => http.request(target, { method, path: url, headers, agent });
+  // A server that resets the connection after its reply raises an error that nothing else listens for.
+  const send = ({ method, url, headers }: Request) =>
+    http.request(target, { method, path: url, headers, agent }).on('error', () => undefined);
   const replyTo = async (sent: http.ClientRequest) => (await once(sent, 'response'))[0] as http.IncomingMessage;
 
   async function forward(request: Request): Promise<Reply> {
