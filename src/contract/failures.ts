@@ -56,6 +56,10 @@ export class LanceError extends Error {
   }
 }
 
+export function isFull(error: unknown): error is LanceError {
+  return error instanceof LanceError && error.type === 'StorageFull';
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -1,7 +1,8 @@
 // Which stored files a version needs.
 import type { Fragment } from '../../lance/format/lance_pb.js';
-import { dataPath, deletionPath, segmentFolder, transactionPath } from '../../lance/format/paths.js';
+import { dataPath, deletionPath, segmentFolder, transactionPath, VERSIONS } from '../../lance/format/paths.js';
 import type { Snapshot } from '../../lance/snapshot.js';
+import { collect, type Store } from '../../storage/store.js';
 
 /** The folders that hold what manifests list. */
 export const FILE_FOLDERS = ['data', '_deletions', '_indices', '_transactions'];
@@ -50,4 +51,14 @@ export function isLanceFile(path: string): boolean {
   return /^(data\/[^/]+(\.lance|\/[^/]+\.blob)|_deletions\/[^/]+\.(arrow|bin)|_transactions\/[^/]+\.txn|_indices\/[\da-f-]{36}\/.+|_versions\/\.tmp[^/]*)$/.test(
     path,
   );
+}
+
+/** Where a removed version's manifest waits until its files are gone, if the disk has no room for a list of them. */
+export function setAsidePath(version: number): string {
+  return `${VERSIONS}/.tmp-v${version}`;
+}
+
+export async function versionsSetAside(store: Store): Promise<number[]> {
+  const names = store.local ? await collect(store.names(VERSIONS)) : [];
+  return names.flatMap((name) => /^\.tmp-v(\d+)$/.exec(name)?.[1] ?? []).map(Number);
 }

@@ -2,34 +2,34 @@
 //
 // Whoever wants an old version (a tag, a branch, a clone, a restore) needs its manifest. So the manifests go first, and
 // what is needed is read again before any file goes: a newcomer either finds the manifest gone or is seen.
-import { dirname } from 'node:path/posix';
-import pLimit from 'p-limit';
 import type * as z from 'zod';
 import { cleanupInput, type CleanupResult } from '../../contract/cleanup.js';
-import { MB, type JobResult } from '../../contract/values.js';
-import { manifestPath, type Naming } from '../../lance/format/paths.js';
+import { MB } from '../../contract/values.js';
 import type { Snapshot } from '../../lance/snapshot.js';
-import { assertFilesKnown } from '../../lance/support.js';
-import { requireLatest, versionNames } from '../../lance/versions.js';
-import { removeEmptyFolders } from '../../storage/local-folders.js';
-import { collect } from '../../storage/store.js';
+import { requireLatest } from '../../lance/versions.js';
 import { jobLost, type Job } from '../job/job.js';
-import { sum, type Operation, type Round, type Task } from '../job/operation.js';
+import type { Operation, Round, Task } from '../job/operation.js';
 import { splitRuns } from '../job/runs.js';
-import { Staging } from '../job/staging.js';
-import { Listed } from './files.js';
-import { forEachManifest, neededOutsideHistory, readHolders, referencedVersions } from './holders.js';
-import { assertCleanable, bytesOf, findGarbage, listHistory, readVersions, survey } from './survey.js';
+import { deleteFiles, deleteStaging, deleteVersions, OBJECTS_AT_ONCE, stillUnneeded, total } from './deleting.js';
+import type { Counts } from './deleting.js';
+import { cleanInPlace, isNearlyFull } from './full-disk.js';
+import {
+  assertCleanable,
+  bytesOf,
+  CLOCK_TOLERANCE_MS,
+  findGarbage,
+  listHistory,
+  readVersions,
+  survey,
+} from './survey.js';
 import type { Garbage, Reading, Retention } from './survey.js';
 
 /** A reading task returns the names of up to all the table's files, so their number is bounded. */
 const READING = { leastVersions: 500, mostTasks: 16 };
 /** The manifests of a task are held in memory. */
-const DELETING = { objects: 1000, manifestBytes: 64 * MB };
-const CLOCK_TOLERANCE_MS = 300_000;
+const DELETING = { objects: OBJECTS_AT_ONCE, manifestBytes: 64 * MB };
 
 type Input = z.output<typeof cleanupInput>;
-type Counts = Omit<CleanupResult, keyof JobResult>;
 
 interface State {
   retention?: Retention;
@@ -44,7 +44,7 @@ type CleanupTask = Task &
 
 type Plan = Round<State, CleanupTask> | { state: State };
 
-const NOTHING: Counts = { versionsRemoved: 0, filesRemoved: 0, stagingRemoved: 0, bytesFreed: 0, versionsHeld: 0 };
+const NOTHING = total([]);
 
 export const cleanup: Operation<Input, State, CleanupTask, Reading | Partial<Counts>, CleanupResult> = {
   input: cleanupInput,
@@ -59,12 +59,9 @@ export const cleanup: Operation<Input, State, CleanupTask, Reading | Partial<Cou
   async run(job, task, { state }) {
     if ('read' in task) return readVersions(job.table, task.read, state.retention!);
     if ('versions' in task) return deleteVersions(job, task.versions, state.retention!.naming);
-    if ('files' in task) return deleteFiles(job, task.files);
-    const staging = new Staging(task.deadJob.id);
-    // Without its record, a zombie of the job commits nothing.
-    await job.table.store.delete([staging.job]);
-    await job.table.store.deleteFolder(staging.folder);
-    return { stagingRemoved: 1, bytesFreed: task.deadJob.size };
+    if ('deadJob' in task) return deleteStaging(job.table, task.deadJob);
+    await job.assertCurrent();
+    return deleteFiles(job.table, task.files);
   },
 
   async commit(job, { state, pinned, tasks }) {
@@ -73,10 +70,7 @@ export const cleanup: Operation<Input, State, CleanupTask, Reading | Partial<Cou
       const garbage = await findGarbage(job.table, pinned, readings, state.retention!.nowMs, job.ref.id);
       return { state: { ...state, garbage }, more: true };
     }
-    const counts = { ...state.counts };
-    for (const key of Object.keys(counts) as (keyof Counts)[]) {
-      counts[key] += sum(tasks, ({ output }) => (output as Partial<Counts>)[key] ?? 0);
-    }
+    const counts = total([state.counts, ...tasks.map(({ output }) => output as Partial<Counts>)]);
     return { state: { ...state, counts }, more: state.garbage.files.length > 0 };
   },
 
@@ -84,8 +78,13 @@ export const cleanup: Operation<Input, State, CleanupTask, Reading | Partial<Cou
   async whenFull(job, { garbage, retention }) {
     if (!garbage?.files.length) return;
     const { snapshot: latest } = await requireLatest(job.table);
-    for (const { files } of await fileTasksNow(job, latest, garbage, retention!)) await deleteFiles(job, files);
+    for (const { files } of fileTasks(await stillUnneeded(job, latest, garbage, retention!))) {
+      await job.assertCurrent();
+      await deleteFiles(job.table, files);
+    }
   },
+
+  withoutStaging: async (job) => ({ counts: await cleanInPlace(job) }),
 
   result: ({ counts }, { dryRun }) => ({
     ...counts,
@@ -98,7 +97,7 @@ async function planFirst(job: Job<Input>, latest: Snapshot, nowMs = Date.now()):
   const { table, input, ref } = job;
   const history = await listHistory(table, latest, input, nowMs, ref.id);
   const { versions, retention } = history;
-  const isShort = input.dryRun || versions.length <= READING.leastVersions;
+  const isShort = input.dryRun || versions.length <= READING.leastVersions || (await isNearlyFull(table));
   const garbage = isShort ? await survey(table, latest, history, ref.id) : undefined;
   if (garbage && (input.dryRun || isEmpty(garbage))) return preview(garbage);
 
@@ -118,62 +117,9 @@ async function planDeleting(job: Job, latest: Snapshot, state: State & { garbage
     const rest = { ...garbage, versions: [], deadJobs: [] };
     return { activity: 'deleting versions', tasks: first, state: { ...state, counts, garbage: rest } };
   }
-  const tasks = await fileTasksNow(job, latest, garbage, state.retention!);
+  const tasks = fileTasks(await stillUnneeded(job, latest, garbage, state.retention!));
   const next = { ...state, counts, garbage: { ...garbage, files: [] } };
   return tasks.length > 0 ? { activity: 'deleting files', tasks, state: next } : { state: next };
-}
-
-/** Spares what is listed by the versions that stayed or were made since the survey, and by all holders as they are now. */
-async function fileTasksNow(
-  { table, ref }: Job,
-  latest: Snapshot,
-  { files, kept: surveyed }: Garbage,
-  { nowMs, naming }: Retention,
-): Promise<FileTask[]> {
-  const holders = await readHolders(table, nowMs, ref.id);
-  const needed = (await neededOutsideHistory(table, holders)).add(latest);
-  const stored = (await collect(versionNames(table))).map(({ version }) => version);
-  const others = new Set([...stored, ...holders.versions]);
-  for (const version of surveyed) others.delete(version);
-  const paths = [...others].map((version) => manifestPath(version, naming));
-  await forEachManifest(table, paths, (snapshot) => needed.add(snapshot));
-  return fileTasks(files.filter(({ path }) => !needed.covers(path)));
-}
-
-/** Lance checks that a version exists and then tags it. One that was tagged between the two looks here is put back. */
-async function deleteVersions(job: Job, versions: Garbage['versions'], naming: Naming): Promise<Partial<Counts>> {
-  const { store } = job.table;
-  const manifests = await pLimit(16).map(versions, async ({ version, size }) => {
-    const path = manifestPath(version, naming);
-    return { version, size, path, bytes: await store.get(path) };
-  });
-  const before = (await referencedVersions(store)).all;
-  const doomed = manifests.filter(({ version }) => !before.has(version));
-  await job.assertCurrent();
-  let after: Set<number>;
-  try {
-    await store.delete(doomed.map(({ path }) => path));
-  } finally {
-    after = (await referencedVersions(store)).all;
-    for (const { version, path, bytes } of doomed)
-      if (bytes && after.has(version)) await store.putIfAbsent(path, bytes);
-  }
-  const gone = doomed.filter(({ version }) => !after.has(version));
-  return { versionsRemoved: gone.length, bytesFreed: sum(gone, ({ size }) => size) };
-}
-
-/** A restore that had read its version before that went may land late, so each task asks the latest version again. */
-async function deleteFiles(job: Job, files: Garbage['files']): Promise<Partial<Counts>> {
-  const { store } = job.table;
-  await job.assertCurrent();
-  const { snapshot } = await requireLatest(job.table);
-  assertFilesKnown(snapshot, store.uri);
-  const needed = new Listed().add(snapshot);
-  const doomed = files.filter(({ path }) => !needed.covers(path));
-  await store.delete(doomed.map(({ path }) => path));
-  const folders = new Set(doomed.map(({ path }) => dirname(path)).filter((folder) => folder.includes('/')));
-  await removeEmptyFolders(store, [...folders].sort().reverse());
-  return { filesRemoved: doomed.length, bytesFreed: sum(doomed, ({ size }) => size) };
 }
 
 /** The time by the store, which stamps the files. A worker whose clock is days ahead would take new ones for old. */

@@ -1,5 +1,5 @@
 // Finds what a cleanup may delete. Nothing here changes the table.
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import type { CleanupOptions } from '../../contract/cleanup.js';
 import { LanceError } from '../../contract/failures.js';
 import { manifestPath, STAGING, VERSIONS, type Naming } from '../../lance/format/paths.js';
@@ -9,11 +9,13 @@ import { versionNames } from '../../lance/versions.js';
 import { realPath } from '../../storage/location.js';
 import { collect } from '../../storage/store.js';
 import { sum } from '../job/operation.js';
-import { FILE_FOLDERS, isLanceFile, Listed } from './files.js';
+import { FILE_FOLDERS, isLanceFile, Listed, setAsidePath, versionsSetAside } from './files.js';
 import { forEachManifest, neededOutsideHistory, readHolders } from './holders.js';
 
 /** A file that no version ever listed may belong to a write in flight. Lance waits as long. */
 const ORPHAN_AGE_MS = 7 * 86_400_000;
+/** How far a worker's clock may be ahead of the store's before the store's counts. */
+export const CLOCK_TOLERANCE_MS = 300_000;
 
 /** Which versions may go. It is JSON, so that tasks can share it. */
 export interface Retention {
@@ -119,7 +121,13 @@ export async function findGarbage(
   const holders = await readHolders(table, nowMs, ownId);
   const outside = await neededOutsideHistory(table, holders);
   const needed = new Listed([outside.names, ...readings.map((each) => each.needed)].flat()).add(latest);
-  const superseded = new Listed(readings.flatMap((each) => each.superseded));
+  const setAside = (await versionsSetAside(table.store))
+    .filter((version) => !holders.versions.has(version))
+    .map(setAsidePath);
+  const superseded = new Listed(
+    [setAside.map((path) => basename(path)), ...readings.map((each) => each.superseded)].flat(),
+  );
+  await forEachManifest(table, setAside, (snapshot) => superseded.add(snapshot));
   // As in Lance, orphaned metadata also has to predate the kept history, unless a tag reaches back past old versions.
   const oldestKeptMs = Math.min(...readings.map((each) => each.oldestKeptMs));
   const hasGap = readings.some(({ newestOldMs }) => newestOldMs > oldestKeptMs);

@@ -1,7 +1,7 @@
 // The activities' half of the job driver: it takes any operation through its rounds.
 import { activityInfo, cancellationSignal } from '@temporalio/activity';
 import pLimit, { type LimitFunction } from 'p-limit';
-import { LanceError } from '../../contract/failures.js';
+import { isFull, LanceError } from '../../contract/failures.js';
 import type { CommitStepRequest, JobRequest, Step, TaskReport, TaskRequest } from '../../contract/job.js';
 import { MB, type JobResult } from '../../contract/values.js';
 import { findKey, readLedger } from '../../lance/commit/ledger.js';
@@ -74,7 +74,15 @@ export class Driver {
     const repeatedVersion = job.key && findKey(readLedger(latest), job.key);
     if (repeatedVersion) return done(job, { state, tally: { conflicts: 0, repeatedVersion } }, true);
     if (job.input.dryRun) return dryRun(job, latest, state);
-    return this.#advance(job, 0, await this.#planRound(job, 0, latest, state), true);
+    let first: RoundRecord;
+    try {
+      first = await this.#planRound(job, 0, latest, state);
+    } catch (error) {
+      if (!isFull(error) || !job.table.store.local || !job.operation.withoutStaging) throw error;
+      // The part of the staging that did fit has to go too.
+      return { ...done(job, { state: await job.operation.withoutStaging(job), tally: job.tally }, true), job: job.ref };
+    }
+    return this.#advance(job, 0, first, true);
   }
 
   async #removeIfEnded({ ref, record: { workflow } }: Job): Promise<void> {
@@ -234,7 +242,7 @@ function endIfRepeated(job: Job, state: unknown): (error: unknown) => { state: u
 
 function failAfterLastWork(job: Job, { state }: TasksRecord): (error: unknown) => Promise<never> {
   return async (error) => {
-    if (error instanceof LanceError && error.type === 'StorageFull') await job.operation.whenFull?.(job, state);
+    if (isFull(error)) await job.operation.whenFull?.(job, state);
     throw error;
   };
 }

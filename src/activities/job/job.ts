@@ -90,8 +90,12 @@ export class Job<Input extends JobOptions = JobOptions> {
 
   /** Call it before each change to a table. An attempt that woke after its job had ended may have recorded it again. */
   async assertCurrent(): Promise<void> {
-    const [current] = await Promise.all([isCurrentAttempt(), this.assertAlive()]);
-    if (!current) throw new LanceError('JobLost', `This attempt at job ${this.ref.id} no longer counts.`);
+    await Promise.all([this.assertAttemptCounts(), this.assertAlive()]);
+  }
+
+  async assertAttemptCounts(): Promise<void> {
+    if (!(await isCurrentAttempt()))
+      throw new LanceError('JobLost', `This attempt at job ${this.ref.id} no longer counts.`);
   }
 
   async assertAlive(): Promise<void> {

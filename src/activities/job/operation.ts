@@ -73,6 +73,8 @@ export interface Operation<Input extends JobOptions, State, T extends Task, Outp
   commit(job: Job<Input>, round: FinishedRound<State, T, Output>): Promise<{ state: State; more: boolean }>;
   /** Finishes what it can without space, before the job fails for a full disk. No task of the round is running. */
   whenFull?(job: Job<Input>, state: State): Promise<void>;
+  /** Does the whole job in one activity, when a local disk has no room for its first plan. */
+  withoutStaging?(job: Job<Input>): Promise<State>;
   /** The operation's own part of the result. It may throw `PartlyFailed`. */
   result(state: State, input: Input): Omit<Result, keyof JobResult>;
 }

@@ -11,6 +11,7 @@ import { manifestPath } from '../../lance/format/paths.js';
 import { indicesOf, readIndices, segmentsByName } from '../../lance/indices.js';
 import { findField } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
+import { versionsSetAside } from '../cleanup/files.js';
 import { listHistory } from '../cleanup/survey.js';
 import { planGroups, withinBudget } from '../compact/groups.js';
 import { fragmentSizes } from '../compact/sizes.js';
@@ -105,6 +106,7 @@ async function whyCleanUp(table: TableWithBases, latest: Snapshot, options: Clea
   const { versions, retention, hasDeadJobs } = await listHistory(table, latest, options, Date.now());
   if (hasDeadJobs) return 'jobs that have ended left staging behind';
   const held = new Set(retention.held);
+  if ((await versionsSetAside(table.store)).some((version) => !held.has(version))) return 'a cleanup ended halfway';
   const oldest = versions.find((version) => !held.has(version));
   const file = oldest === undefined ? undefined : await table.store.head(manifestPath(oldest, retention.naming));
   if (!file || Math.floor(file.modifiedMs) > retention.cutoffMs) return undefined;
