@@ -1,7 +1,7 @@
 import dns from 'node:dns';
 import { ContainerClient } from '@azure/storage-blob';
 import pLimit from 'p-limit';
-import { afterAll, afterEach, describe, expect, test, vi } from 'vitest';
+import { afterAll, afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { collect, type Store } from '../../src/storage/store.js';
 import { freePort } from '../support/ports.js';
 import * as support from './support/index.js';
@@ -101,6 +101,40 @@ describe.each(clouds)('on a troubled $name', ({ open, proxy, service }) => {
     vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
     proxy.inject(/./, () => new Promise(() => void vi.advanceTimersByTime(300_000)), 1);
     expect(await read(store, 'a')).toBe('a');
+  }, 10_000);
+
+  test.each([
+    ['read', (store: Store) => store.get('a', { offset: 0, length: 1e6 })],
+    ['put', (store: Store) => store.put('a', new Uint8Array(1e6))],
+    ['put-if-absent', (store: Store) => store.putIfAbsent('b', new Uint8Array(1e6))],
+  ])('a %s has two more seconds for each MB', async (_, transfer) => {
+    const store = await open();
+    await store.put('a', new Uint8Array(1e6));
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+    for (const [waitMs, requests] of [
+      [301_999, 1],
+      [302_000, 2],
+    ]) {
+      proxy.reset();
+      proxy.inject(/./, (request, forward) => (vi.advanceTimersByTime(waitMs), forward(request)), 1);
+      await transfer(store);
+      expect(proxy.requests).toHaveLength(requests);
+    }
+  });
+
+  test('a download that breaks off is made again within a minute', async () => {
+    const store = await open();
+    await store.put('a', bytes('whole'));
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
+    const cut = async (request, forward) => {
+      const reply = await forward(request);
+      return { ...reply, headers: { ...reply.headers, connection: 'close' }, body: 'wh' };
+    };
+    proxy.inject(/./, cut, 1);
+    let seconds = 0;
+    const clock = setInterval(() => seconds++ < 60 && vi.advanceTimersByTime(1000), 50);
+    onTestFinished(() => clearInterval(clock));
+    expect(await read(store, 'a')).toBe('whole');
   }, 10_000);
 
   test.each([

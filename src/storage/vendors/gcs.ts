@@ -1,4 +1,5 @@
 import { readFile } from 'node:fs/promises';
+import type { Readable } from 'node:stream';
 import type { ApiError, FileMetadata, StorageOptions as ClientOptions } from '@google-cloud/storage';
 import { LanceError } from '../../contract/failures.js';
 import { inParallel, md5, sdk, type Bucket } from '../bucket.js';
@@ -8,6 +9,9 @@ import type { ObjectInfo } from '../store.js';
 
 /** A service account's key file, with the two fields that Lance adds for emulators. */
 type ServiceAccount = ClientOptions['credentials'] & { gcs_base_url?: string; disable_oauth?: boolean };
+
+/** The SDK neither ends nor fails a download whose connection closes early, so only its silence shows that. */
+const STALL_MS = 20_000;
 
 export async function connect(location: CloudLocation, options: StorageOptions): Promise<Bucket> {
   const { Storage } = await sdk(import('@google-cloud/storage'), '@google-cloud/storage@7');
@@ -36,7 +40,7 @@ export async function connect(location: CloudLocation, options: StorageOptions):
 
     async get(key, range) {
       const span = range && { start: range.offset, end: range.offset + range.length - 1 };
-      return (await bucket.file(key).download(span))[0];
+      return download(bucket.file(key).createReadStream(span));
     },
 
     head: async (key) => infoOf((await bucket.file(key).getMetadata())[0]),
@@ -69,6 +73,24 @@ export async function connect(location: CloudLocation, options: StorageOptions):
       };
     },
   };
+}
+
+async function download(stream: Readable): Promise<Uint8Array> {
+  const chunks: Buffer[] = [];
+  let timer: NodeJS.Timeout | undefined;
+  const expectMore = (): void => {
+    clearTimeout(timer);
+    timer = setTimeout(() => stream.destroy(new Error(`the download stalled for ${STALL_MS / 1000} s`)), STALL_MS);
+  };
+  try {
+    for await (const chunk of stream.once('response', expectMore)) {
+      chunks.push(chunk as Buffer);
+      expectMore();
+    }
+    return Buffer.concat(chunks);
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
 async function serviceAccount(options: StorageOptions): Promise<ServiceAccount | undefined> {
