@@ -27,6 +27,7 @@ export function createActivities(config: ResolvedConfig): {
   return {
     activities: {
       'lance.plan': guarded(resolver, (request) => driver.plan(request)),
+      'lance.reach': guarded(resolver, (request) => driver.reach(request)),
       'lance.task': guarded(resolver, (request) => driver.task(request)),
       'lance.commit': guarded(resolver, (request) => driver.commit(request)),
       'lance.settle': guarded(resolver, (job) => jobs.settle(job)),

@@ -10,6 +10,14 @@ export interface JobRequest {
   input: unknown;
 }
 
+export interface PlanRequest extends JobRequest {
+  /**
+   * The run that asks. Its first attempt is the first at the job, and is not retried if it cannot reach the table.
+   * After a reset, attempts count from 1 again in another run.
+   */
+  firstRunId?: string;
+}
+
 /** A job that has pinned its table. Everything else about it lies in the table's staging. */
 export interface JobRef {
   id: string;
@@ -80,7 +88,8 @@ export interface Settlement {
 }
 
 export interface JobActivities {
-  'lance.plan'(request: JobRequest): Promise<Step>;
+  'lance.plan'(request: PlanRequest): Promise<Step>;
+  'lance.reach'(request: JobRequest): Promise<void>;
   'lance.task'(request: TaskRequest): Promise<TaskReport>;
   'lance.commit'(request: CommitStepRequest): Promise<Step>;
   'lance.settle'(job: JobRef | JobRequest): Promise<Settlement>;

@@ -13,6 +13,7 @@ import type {
   CommitStepRequest,
   JobRef,
   JobRequest,
+  PlanRequest,
   RoundStep,
   Settlement,
   Step,
@@ -26,7 +27,8 @@ export interface Calls {
   /** The part of the input that the workflow itself reads. */
   settings: { heartbeatTimeout: number };
   options: ActivityOptions;
-  plan: (request: JobRequest) => Promise<Step>;
+  plan: (request: PlanRequest) => Promise<Step>;
+  reach: (request: JobRequest) => Promise<void>;
   task: (step: RoundStep, task: number) => Promise<TaskReport>;
   commit: (request: CommitStepRequest) => Promise<Step>;
   settle: (job: JobRef | JobRequest) => Promise<Settlement>;
@@ -54,6 +56,7 @@ export function callsFor(input: unknown): Calls {
     settings: { heartbeatTimeout },
     options,
     plan: (request) => scheduleActivity('lance.plan', [request], { ...options, summary: 'Pin and plan' }),
+    reach: (request) => scheduleActivity('lance.reach', [request], { ...options, summary: 'Wait for the store' }),
     task: ({ job, round, labels, taskQueue }, task) =>
       scheduleActivity('lance.task', [{ job, round, task }], {
         ...options,

@@ -7,6 +7,7 @@ import {
   continueAsNew,
   isCancellation,
   log,
+  patched,
   uuid4,
   workflowInfo,
 } from '@temporalio/workflow';
@@ -91,7 +92,15 @@ export class JobRun {
     const request = { id: uuid4(), operation, input: this.input };
     this.#leftovers = request;
     // A small job commits inside this activity.
-    const step = await this.calls.plan(request).catch((error: unknown) => this.#settle(error, request));
+    const settle = (error: unknown): Promise<never> => this.#settle(error, request);
+    const step = await this.calls
+      .plan({ ...request, firstRunId: workflowInfo().runId })
+      .catch(async (error: unknown) => {
+        if (!isUnreached(error) || !patched('wait-for-the-store')) return settle(error);
+        // This one cannot commit, so a job that ends while it waits is known to have changed nothing.
+        await this.calls.reach(request);
+        return this.calls.plan(request).catch(settle);
+      });
     this.#leftovers = step.job;
     return step;
   }
@@ -196,6 +205,11 @@ export class JobRun {
 
 export function throwIfCancelled(): void {
   if (CancellationScope.current().consideredCancelled) throw new CancelledFailure('The job was cancelled');
+}
+
+function isUnreached(error: unknown): boolean {
+  const cause = error instanceof ActivityFailure && error.cause;
+  return cause instanceof ApplicationFailure && cause.type === 'Unavailable' && cause.nonRetryable === true;
 }
 
 /** Whether the failure is about this task alone, and not about the job or its store. */

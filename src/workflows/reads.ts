@@ -1,5 +1,11 @@
 // Calls of the activities that only read. They fail with the cause itself.
-import { scheduleActivity, scheduleLocalActivity } from '@temporalio/workflow';
+import {
+  ApplicationFailure,
+  isCancellation,
+  patched,
+  scheduleActivity,
+  scheduleLocalActivity,
+} from '@temporalio/workflow';
 import type { InspectActivities } from '../contract/inspect.js';
 import type { MaintainActivities } from '../contract/maintain.js';
 import { callsFor, failureOf } from './calls.js';
@@ -17,9 +23,16 @@ const retry = { initialInterval: '200ms', maximumAttempts: 8 } as const;
 export const read: Read = (name, request, summary) =>
   scheduleActivity<never>(name, [request], { ...callsFor({}).options, retry, summary }).catch(rethrowCause);
 
-/** As a local activity, which saves a round trip. */
-export const readHere: Read = (name, request, summary) =>
-  scheduleLocalActivity<never>(name, [request], { startToCloseTimeout: '10m', retry, summary }).catch(rethrowCause);
+/** First as a local activity, which saves a round trip. Retries go through the server, which shows their cause. */
+export const readHere: Read = (name, request, summary) => {
+  const options = { startToCloseTimeout: '10m', retry: { maximumAttempts: 1 }, summary } as const;
+  return scheduleLocalActivity<never>(name, [request], options).catch((error: unknown) => {
+    const failure = failureOf(error);
+    const isFinal = isCancellation(failure) || (failure instanceof ApplicationFailure && failure.nonRetryable);
+    if (isFinal || !patched('retry-reads-on-the-server')) throw failure;
+    return read(name, request, summary);
+  });
+};
 
 function rethrowCause(error: unknown): never {
   throw failureOf(error);

@@ -2,7 +2,7 @@
 import { activityInfo, cancellationSignal } from '@temporalio/activity';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { isFull, LanceError } from '../../contract/failures.js';
-import type { CommitStepRequest, JobRequest, Step, TaskReport, TaskRequest } from '../../contract/job.js';
+import type { CommitStepRequest, JobRequest, PlanRequest, Step, TaskReport, TaskRequest } from '../../contract/job.js';
 import { MB, type JobResult } from '../../contract/values.js';
 import { findKey, readLedger } from '../../lance/commit/ledger.js';
 import { sameData, sameDeletions } from '../../lance/format/fragment.js';
@@ -35,10 +35,14 @@ export class Driver {
     this.#slots = pLimit(maxConcurrentTasks);
   }
 
-  async plan(request: JobRequest): Promise<Step> {
-    const { namespace, workflowExecution } = activityInfo();
-    const { workflowId: id = '', runId = '' } = workflowExecution ?? {};
-    const { job, latest } = await this.jobs.start(request, { namespace, id, runId });
+  async plan({ firstRunId, ...request }: PlanRequest): Promise<Step> {
+    const { job, latest } = await this.#start(request).catch((error: unknown) => {
+      // A store that asks for a wait has been reached, and the retry honours the wait.
+      const unreached = error instanceof LanceError && error.type === 'Unavailable' && !error.retryAfterMs;
+      const { attempt, workflowExecution } = activityInfo();
+      const isFirst = attempt === 1 && workflowExecution?.runId === firstRunId;
+      throw unreached && isFirst ? new Unreached(error.type, error.message) : error;
+    });
     try {
       return await this.#begin(job, latest);
     } catch (error) {
@@ -47,6 +51,11 @@ export class Driver {
       // An attempt that was frozen until after the job ended may have recorded it again.
       if (job.recorded) await this.#removeIfEnded(job).catch(() => undefined);
     }
+  }
+
+  /** Opens the table as `plan` does, and cannot commit. */
+  async reach(request: JobRequest): Promise<void> {
+    await this.#start(request);
   }
 
   async task({ job: ref, round, task }: TaskRequest): Promise<TaskReport> {
@@ -64,6 +73,12 @@ export class Driver {
       const next = await this.#commitRound(job, record, request).catch(failAfterLastWork(job, record));
       return this.#advance(job, request.round + 1, next, false);
     });
+  }
+
+  #start(request: JobRequest): Promise<{ job: Job; latest: Snapshot }> {
+    const { namespace, workflowExecution } = activityInfo();
+    const { workflowId: id = '', runId = '' } = workflowExecution ?? {};
+    return this.jobs.start(request, { namespace, id, runId });
   }
 
   async #begin(job: Job, latest: Snapshot): Promise<Step> {
@@ -185,6 +200,13 @@ export class Driver {
     const record = await this.jobs.readRound(job, round);
     if (!record.tasks) throw new LanceError('JobLost', `Job ${job.ref.id} has no tasks in round ${round}.`);
     return record;
+  }
+}
+
+/** The workflow does the retrying, so that it knows that no attempt has come near a commit. */
+class Unreached extends LanceError {
+  override get retryable(): boolean {
+    return false;
   }
 }
 
