@@ -8,6 +8,7 @@ import type { Store } from '../../storage/store.js';
 import { buildSegment, type BuiltSegment, type SegmentOrder } from '../indices/segment.js';
 import type { Job } from '../job/job.js';
 import { sum, type Task, type TaskContext } from '../job/operation.js';
+import { assertDictionariesFit } from './dictionaries.js';
 import { joinPages } from './join.js';
 
 export interface RewriteTask extends Task {
@@ -42,14 +43,14 @@ export async function rewrite({ table }: Job, task: RewriteTask, context: TaskCo
     throw new LanceError('DamagedTable', 'LanceDB did not rewrite exactly the live rows of these fragments.');
   }
   const store = storeOf(folder);
+  const shown = { table, snapshot, guests: [{ root: store.uri, fragments: outputs }] };
+  await assertDictionariesFit(shown);
   const fragments = await stageFragments({ store }, folder, snapshot, outputs);
 
   const segments: BuiltSegment[] = [];
   for (const order of task.segments?.orders ?? []) {
     signal.throwIfAborted();
-    segments.push(
-      await buildSegment({ table, snapshot, guests: [{ root: store.uri, fragments: outputs }] }, newFolder(), order),
-    );
+    segments.push(await buildSegment(shown, newFolder(), order));
   }
   return { fragments, segments };
 }
