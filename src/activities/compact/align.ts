@@ -3,6 +3,7 @@ import type { TableWithBases } from '../../lance/bases.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
 import type { Index, Indices, LiveSegment } from '../../lance/indices.js';
 import type { Snapshot } from '../../lance/snapshot.js';
+import { segmentsWithStaleEntries } from '../indices/stale.js';
 import { planSwap, type Swap } from '../indices/swap.js';
 import { recipeLike, segmentTask, type SegmentTask } from '../indices/tasks.js';
 import { byId } from '../job/runs.js';
@@ -11,6 +12,28 @@ import { byId } from '../job/runs.js';
 export interface Joining {
   index: Index;
   fragments: readonly Fragment[];
+}
+
+/**
+ * The groups to index before they are rewritten, because a segment may hold old entries for a fragment that left its
+ * bitmap. Once that fragment is gone, nothing masks them, and they take the places of real rows in ranked answers.
+ */
+export async function staleJoinings(
+  table: TableWithBases,
+  latest: Snapshot,
+  indices: Indices,
+  groups: readonly Fragment[][],
+): Promise<Joining[]> {
+  if (latest.stableRowIds) return [];
+  const joinings: Joining[] = [];
+  for (const index of indices.all.filter(({ kind }) => kind?.vector || kind?.type === 'fts')) {
+    if (!recipeLike(latest, index)) continue;
+    const isUncovered = ({ id }: Fragment): boolean => !index.segmentOf.has(id);
+    const stale = await segmentsWithStaleEntries(table, latest, indices, index, groups.flat().filter(isUncovered));
+    if (stale.length === 0) continue;
+    joinings.push(...groups.filter((group) => group.some(isUncovered)).map((fragments) => ({ index, fragments })));
+  }
+  return joinings;
 }
 
 /** Rebuilds each segment that holds some of the fragments, so that one segment holds all of them. */

@@ -6,7 +6,7 @@ import { isCheapBeside } from '../indices/upkeep.js';
 import type { Job } from '../job/job.js';
 import { sum, type Round } from '../job/operation.js';
 import { fragmentTask } from '../job/runs.js';
-import { planJoinings, type Joining } from './align.js';
+import { planJoinings, staleJoinings, type Joining } from './align.js';
 import { planGroups, withinBudget } from './groups.js';
 import { mostOutputs, type RewriteTask } from './rewrite.js';
 import { routeOf } from './routes.js';
@@ -31,6 +31,7 @@ export async function planCompaction(
   const joinings: Joining[] = routes.flatMap(({ misaligned }, at) =>
     misaligned.map(({ index }) => ({ index, fragments: stage[at]! })),
   );
+  joinings.push(...(await staleJoinings(table, latest, indices, stage)));
   if (stage.length === 0) joinings.push(...healings(indices, state));
   if (joinings.length > 0 && !input.dryRun) {
     const { swaps, tasks } = await planJoinings(table, latest, indices, joinings);
