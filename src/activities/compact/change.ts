@@ -94,8 +94,11 @@ export class Rewrites {
         files,
       })),
     };
+    // A reuse step also names an output that has lost all its rows, so its id must not be given out again.
+    const writtenIds = landings.flatMap(({ written }) => written.map(({ id }) => id));
+    const manifest = { maxFragmentId: Math.max(latest.nextFragmentId - 1, ...writtenIds) };
     return {
-      change: { next: latest.with({ fragments, segments }), operation: { case: 'rewrite', value } },
+      change: { next: latest.with({ manifest, fragments, segments }), operation: { case: 'rewrite', value } },
       landed: landings.map(({ at, outputs }) => ({ at, outputIds: outputs.map(({ id }) => id) })),
     };
   }
