@@ -1,8 +1,7 @@
 import { compactInput, type CompactResult } from '../../contract/compact.js';
 import { LanceError } from '../../contract/failures.js';
 import { segmentId } from '../../lance/format/paths.js';
-import type { Snapshot } from '../../lance/snapshot.js';
-import { stillMatching, type BuiltSegment } from '../indices/segment.js';
+import type { BuiltSegment } from '../indices/segment.js';
 import { readySwaps, swapChange, type ReadySwap, type Swap } from '../indices/swap.js';
 import { runSegmentTask } from '../indices/tasks.js';
 import type { Job } from '../job/job.js';
@@ -57,8 +56,7 @@ async function commitSegments(job: Job, { state, tasks }: Finished, swaps: Swap[
   const outputs = tasks.flatMap(({ task, output }) =>
     'recipe' in task ? { index: task.index, built: output as BuiltSegment | undefined } : [],
   );
-  const ready = readySwaps(swaps, outputs);
-  const { applied, built } = await commitSwaps(job, () => ready, true);
+  const { applied, built } = await commitSwaps(job, readySwaps(swaps, outputs), true);
   const setbacks = applied < swaps.length ? afterSetback(job, state.setbacks) : state.setbacks;
   return { ...state, setbacks, counts: { ...state.counts, segmentsBuilt: state.counts.segmentsBuilt + built } };
 }
@@ -80,16 +78,14 @@ async function commitRewrites(job: Job<CompactInput>, { state, tasks, pinned }: 
   // No transaction can declare new data and new segments at once, so the segments follow in a version of their own.
   const done = landed.map(({ at }) => groups[at]!);
   const segments = done.flatMap(({ output }) => output.segments);
-  const swapsFor = async (latest: Snapshot): Promise<ReadySwap[]> => {
-    const matching = await stillMatching(job.table, segments, latest);
-    return [...new Set(segments.map(({ index }) => index))].map((index) => ({
-      index,
-      basis: pinned.segments.filter(({ name }) => name === index).map(segmentId),
-      replaces: [],
-      built: matching.filter((built) => built.index === index),
-    }));
-  };
-  const { built } = segments.length > 0 ? await commitSwaps(job, swapsFor, !complete(landed.length)) : { built: 0 };
+  const swaps = [...new Set(segments.map(({ index }) => index))].map((index): ReadySwap => ({
+    index,
+    basis: pinned.segments.filter(({ name }) => name === index).map(segmentId),
+    replaces: [],
+    built: segments.filter((built) => built.index === index),
+    piecemeal: true,
+  }));
+  const { built } = swaps.length > 0 ? await commitSwaps(job, swaps, !complete(landed.length)) : { built: 0 };
 
   const overtaken = landed.length + failed.length < tasks.length;
   const outputIds = landed.flatMap((group) => group.outputIds);
@@ -117,15 +113,9 @@ async function commitRewrites(job: Job<CompactInput>, { state, tasks, pinned }: 
   };
 }
 
-function commitSwaps(
-  job: Job,
-  swapsFor: (latest: Snapshot) => ReadySwap[] | Promise<ReadySwap[]>,
-  partial: boolean,
-): Promise<{ applied: number; built: number }> {
+function commitSwaps(job: Job, swaps: ReadySwap[], partial: boolean): Promise<{ applied: number; built: number }> {
   return job.commit('index', async (latest, imports) => {
-    const swaps = await swapsFor(latest);
-    const { change, applied } = await swapChange(job.table, latest, imports, swaps);
-    const built = sum(swaps, (swap) => (applied.includes(swap.index) ? swap.built.length : 0));
-    return { change: change && { ...change, partial }, receipt: { applied: applied.length, built } };
+    const { change, applied, segmentsAdded } = await swapChange(job.table, latest, imports, swaps);
+    return { change: change && { ...change, partial }, receipt: { applied: applied.length, built: segmentsAdded } };
   });
 }

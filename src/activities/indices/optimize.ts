@@ -69,8 +69,7 @@ export const optimizeIndices: Operation<Input, State, SegmentTask, BuiltSegment,
     const { applied, reports } = await job.commit('index', async (latest, imports) => {
       const { change, applied } = await swapChange(job.table, latest, imports, ready);
       const after = change?.next ?? latest;
-      // The reuse index of `after` may not be stored yet; the steps that it drops translate nothing that stays.
-      const reports = withAfter(state.reports!, indicesOf(after, await readReuseSteps(job.table, latest)));
+      const reports = withAfter(state.reports!, indicesOf(after, await readReuseSteps(job.table, after)));
       return {
         change: change && { ...change, partial: applied.length < state.swaps.length },
         receipt: { applied, reports },

@@ -4,7 +4,7 @@ import type { Change } from '../../lance/commit/commit.js';
 import type { Imports } from '../../lance/commit/imports.js';
 import type { Fragment, Segment } from '../../lance/format/lance_pb.js';
 import { readIndices, storedCoverage, type Index, type Indices, type LiveSegment } from '../../lance/indices.js';
-import { REUSE_INDEX, reuseEntry, stepsNeededBy } from '../../lance/reuse.js';
+import { REUSE_INDEX, stepsNeededBy } from '../../lance/reuse.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { stillMatching, type BuiltSegment } from './segment.js';
 import { segmentsWithStaleEntries } from './stale.js';
@@ -19,6 +19,8 @@ export interface Swap {
 
 export interface ReadySwap extends Swap {
   built: BuiltSegment[];
+  /** A segment that no longer matches the table is left out, and does not hold back the others. */
+  piecemeal?: true;
 }
 
 /**
@@ -51,44 +53,44 @@ export function readySwaps(
 
 /**
  * One version with each swap that still holds. It also drops those indices' segments that cover nothing any more, and
- * the steps of the reuse index that no segment needs.
+ * the reuse index once no segment needs it.
  */
 export async function swapChange(
   table: TableWithBases,
   latest: Snapshot,
   imports: Imports,
   swaps: readonly ReadySwap[],
-): Promise<{ change?: Change; applied: string[] }> {
+): Promise<{ change?: Change; applied: string[]; segmentsAdded: number }> {
   const { all, reuseSteps } = await readIndices(table, latest);
   const [added, removed, applied]: [Segment[], Segment[], string[]] = [[], [], []];
   for (const swap of swaps) {
     const index = all.find(({ name }) => name === swap.index);
-    const matching = await stillMatching(table, swap.built, latest);
-    if (matching.length < swap.built.length || !holds(swap, index)) continue;
+    const built = await stillMatching(table, swap.built, latest);
+    if ((built.length < swap.built.length && !swap.piecemeal) || !holds({ ...swap, built }, index)) continue;
     const current = index?.segments ?? [];
     const going = current.filter(
       ({ id, fragments }) => !swap.basis || swap.replaces.includes(id) || fragments.length === 0,
     );
     // An index without a segment would lose its definition.
-    if (swap.built.length === 0 && going.length === current.length) going.pop();
-    const inOrder = swap.built.toSorted((left, right) => left.fragmentIds[0]! - right.fragmentIds[0]!);
+    if (built.length === 0 && going.length === current.length) going.pop();
+    const inOrder = built.toSorted((left, right) => left.fragmentIds[0]! - right.fragmentIds[0]!);
     added.push(...inOrder.map(({ staged }) => imports.segment(staged)));
     removed.push(...going.map(({ segment }) => segment));
     applied.push(swap.index);
   }
-  if (added.length + removed.length === 0) return { applied };
+  if (added.length + removed.length === 0) return { applied, segmentsAdded: 0 };
 
   const staying = all
     .flatMap(({ segments }) => segments.map(({ segment }) => segment))
     .filter((each) => !removed.includes(each));
-  const needed = new Set(staying.flatMap((each) => stepsNeededBy(each, storedCoverage(latest, each), reuseSteps)));
-  if (needed.size < reuseSteps.length) {
+  // It is never shortened: Lance fails a compaction for good that meets a new reuse entry beside other index changes.
+  const needsReuse = (each: Segment) => stepsNeededBy(each, storedCoverage(latest, each), reuseSteps).length > 0;
+  if (reuseSteps.length > 0 && !staying.some(needsReuse)) {
     removed.push(latest.segments.find(({ name }) => name === REUSE_INDEX)!);
-    const kept = reuseSteps.filter((step) => needed.has(step));
-    if (kept.length > 0) added.push(reuseEntry(kept, latest.version, imports.file));
   }
   const next = latest.with({ segments: [...latest.segments.filter((each) => !removed.includes(each)), ...added] });
-  return { change: { next, operation: { case: 'createIndex', value: { added, removed } } }, applied };
+  const change: Change = { next, operation: { case: 'createIndex', value: { added, removed } } };
+  return { change, applied, segmentsAdded: added.length };
 }
 
 function holds({ basis, replaces, built }: ReadySwap, index: Index | undefined): boolean {
