@@ -3,8 +3,8 @@ import { CancelledFailure } from '@temporalio/client';
 import { expect, it, vi } from 'vitest';
 import { LanceError } from '../../dist/contract/failures.js';
 import { LocalStore } from '../../dist/storage/local.js';
-import { freePort } from '../stores/support/service.js';
 import { aroundManifestPut, failureOf, useLance } from '../support/harness.js';
+import { freePort } from '../support/ports.js';
 import { idsOf, makeTable } from '../support/tables.js';
 
 const options = {
