@@ -8,7 +8,7 @@ import { encodeManifestFile } from '../../dist/lance/format/manifest-file.js';
 import { manifestPath } from '../../dist/lance/format/paths.js';
 import { writeJson } from '../../dist/storage/json.js';
 import { LocalStore } from '../../dist/storage/local.js';
-import { failureOf, useLance } from '../support/harness.js';
+import { failureOf, untilActivityCancelled, useLance } from '../support/harness.js';
 import { expectNoStrays, filesOf, latestOf, makeTable, open, rows, versionsOf } from '../support/tables.js';
 import { Plot, SABOTAGED, type Call } from './support/saboteur.js';
 
@@ -120,7 +120,7 @@ it('deletes nothing when it wakes after it was cancelled', async () => {
   const plot = new Plot(dirname(uri), 'freeze', isClock);
   plot.beforeCall = (call) => full.around(call, async () => {});
   const started = env.lance.start.cleanup({ table: { uri }, olderThan: 0 });
-  plot.meanwhile = async () => (await started).cancel();
+  plot.meanwhile = () => started.then((job) => job.cancel().then(() => untilActivityCancelled(job.handle)));
   expect(await failureOf((await started).result())).toBeInstanceOf(CancelledFailure);
   await plot.wake();
   expect([plot.struck, filesOf(uri)]).toEqual([true, before]);
