@@ -42,6 +42,7 @@ it('every version is a serial replay of what its writers were told, through kill
   async function playTable(nth: number) {
     const random = new Random(`table ${nth}`);
     const [stable, deferred] = [nth % 2 === 1, nth % 4 === 2];
+    const nativeUpkeep = !stable && nth % 8 < 4;
     const place = nth % 5 === 3 ? ([minio.root, `t${nth}`, minio.options()] as const) : ([folder, `t${nth}`] as const);
     const history = await new History(...place).create(stable);
     const natives = new Set<Promise<unknown>>();
@@ -50,7 +51,7 @@ it('every version is a serial replay of what its writers were told, through kill
     await pLimit(WRITERS_A_TABLE).map(Array(MOVES_A_TABLE).keys(), async (turn) => {
       const own = new Random(`table ${nth} move ${turn}`);
       const name = random.pick(DECK);
-      const move = MOVES[name][1]({ history, random: own, deferred, stable });
+      const move = MOVES[name][1]({ history, random: own, deferred, nativeUpkeep });
       const cancelAfterMs = own.below(12) === 0 ? own.below(300) : undefined;
       const run = async () => {
         const succeeded = await play(history, writers, name, move, cancelAfterMs);

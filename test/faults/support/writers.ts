@@ -20,7 +20,11 @@ export interface Context {
   random: Random;
   /** Every compaction of this table leaves its indices to the fragment reuse index. */
   deferred: boolean;
-  stable: boolean;
+  /**
+   * Lance's own index upkeep runs on this table. It revives old entries with stable row ids, and after a merge-insert in
+   * place, with or without us (test/interop/lance-faults.test.ts). So only the other tables have those.
+   */
+  nativeUpkeep: boolean;
 }
 
 const INDICES = [
@@ -101,7 +105,8 @@ export const MOVES: Record<string, [weight: number, draw: (context: Context) => 
     4,
     (context) => {
       const { rows, effect } = upsert(context);
-      const merge = (table) => table.mergeInsert('id').whenMatchedUpdateAll().whenNotMatchedInsertAll();
+      const merge = (table) =>
+        table.mergeInsert('id').useIndex(!context.nativeUpkeep).whenMatchedUpdateAll().whenNotMatchedInsertAll();
       return { effect, lancedb: (table) => merge(table).execute(context.history.arrow(rows)) };
     },
   ],
@@ -117,11 +122,10 @@ export const MOVES: Record<string, [weight: number, draw: (context: Context) => 
       return { lancedb: (table) => table.createIndex(column, { config: lancedb.Index[type]() }) };
     },
   ],
-  // Two faults of Lance 13 that need no commit of ours are kept out; see test/interop/lance-faults.test.ts. Over a
-  // fragment reuse index its compaction empties indices. With stable row ids its index upkeep revives old entries.
+  // Over a fragment reuse index, Lance's compaction empties indices.
   'LanceDB optimize': [
     2,
-    ({ deferred, stable }) => ({ lancedb: async (table) => deferred || stable || table.optimize() }),
+    ({ deferred, nativeUpkeep }) => ({ lancedb: async (table) => nativeUpkeep && !deferred && table.optimize() }),
   ],
 
   'pylance append': [
@@ -148,15 +152,15 @@ export const MOVES: Record<string, [weight: number, draw: (context: Context) => 
     3,
     (context) => {
       const { rows, effect } = upsert(context);
-      const code = 'ds.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(arrow(rows))';
-      return { effect, pylance: [code, { rows }] };
+      const merge = 'ds.merge_insert("id").use_index(indexed).when_matched_update_all().when_not_matched_insert_all()';
+      return { effect, pylance: [`${merge}.execute(arrow(rows))`, { rows, indexed: !context.nativeUpkeep }] };
     },
   ],
   'pylance add column': [1, () => ({ effect: addingExtra, pylance: ['ds.add_columns({"extra": "val + id"})'] })],
   'pylance drop column': [1, () => ({ effect: droppingExtra, pylance: ['ds.drop_columns(["extra"])'] })],
   'pylance optimize indices': [
     2,
-    ({ stable }) => ({ pylance: ['stable or ds.optimize.optimize_indices()', { stable }] }),
+    ({ nativeUpkeep }) => ({ pylance: [nativeUpkeep ? 'ds.optimize.optimize_indices()' : 'pass'] }),
   ],
   'pylance compact': [
     2,
