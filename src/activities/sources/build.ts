@@ -69,9 +69,9 @@ export function isList(value: unknown): value is ArrayLike<unknown> {
 
 export function offsetsFor(type: DataType, offsets: Int32Array): OffsetArray {
   if (!('offsets' in type) || type.offsets === Int32Array) return offsets;
-  const wide = new BigInt64Array(offsets.length);
-  for (let i = 0; i < offsets.length; i++) wide[i] = BigInt(offsets[i]!);
-  return wide;
+  const words = new Int32Array(2 * offsets.length);
+  for (let i = 0; i < offsets.length; i++) words[2 * i] = offsets[i]!;
+  return new BigInt64Array(words.buffer);
 }
 
 /** Visits the values that are present. */

@@ -134,11 +134,18 @@ function allOfLength(column: Column, start: number, end: number, length: number)
 }
 
 function rebase(column: Column, start: number, end: number, to: DataType): Column['offsets'] {
-  const stride = column.type.typeId === Type.FixedSizeList ? column.type.stride : undefined;
   const offsets = new Int32Array(end - start + 1);
-  const base = stride === undefined ? offsetAt(column, start) : 0;
-  for (let i = 1; i < offsets.length; i++) {
-    offsets[i] = stride === undefined ? offsetAt(column, start + i) - base : i * stride;
+  if (column.type.typeId === Type.FixedSizeList) {
+    const { stride } = column.type;
+    return offsetsFor(
+      to,
+      offsets.map((_, row) => row * stride),
+    );
   }
+  // The low words of 64-bit offsets give the same differences, without a BigInt for each.
+  const { buffer, byteOffset, byteLength, BYTES_PER_ELEMENT } = column.offsets!;
+  const [words, step] = [new Int32Array(buffer, byteOffset, byteLength / 4), BYTES_PER_ELEMENT / 4];
+  const base = words[start * step]!;
+  for (let row = 1; row < offsets.length; row++) offsets[row] = words[(start + row) * step]! - base;
   return offsetsFor(to, offsets);
 }

@@ -25,6 +25,13 @@ interface Whole {
   chunks: Uint8Array[];
 }
 
+/** Fields that are decoded together, from row `from` on. */
+interface Pass {
+  chosen: Set<number>;
+  from: number;
+  whole?: Whole;
+}
+
 export class GroupReader {
   readonly #leaves: Leaf[];
   readonly #walkers: PageWalker[];
@@ -63,46 +70,62 @@ export class GroupReader {
         this.#deltas.set(leaf.field, [...(this.#deltas.get(leaf.field) ?? []), walker]);
       if (!mayHoldVectors(leaf, columns[at]!)) continue;
       const field = (this.#fields ??= arrowFieldsOf(header))[leaf.field]!;
-      if (holdsVectors(field, columns[at]!)) this.#vectors.set(leaf.field, new VectorReader(walker, leaf, field));
+      if (!holdsVectors(field, columns[at]!)) continue;
+      // A walker of its own, so that the general decoder can take over from any row.
+      this.#vectors.set(leaf.field, new VectorReader(new PageWalker(file, columns[at]!, leaf.depth), leaf, field));
     }
   }
 
   /** Rows `start` to `end`. Calls must ascend. */
   async read(start: number, end: number): Promise<Window> {
+    const { columns, borrowed } = await this.#readVectors(start, end);
+    if (columns.size + this.#deltas.size === 0) return this.#decode(this.header, () => true, start, end, this.whole);
+
+    const fields = (this.#fields ??= arrowFieldsOf(this.header));
+    const others = [...fields.keys()].filter((field) => !columns.has(field));
+    for (const { chosen, from, whole } of await this.#passes(others, start, end)) {
+      const wanted = (field: number) => chosen.has(field);
+      const decoded = await this.#decode(narrowed(this.header, fields, wanted), wanted, from, end, whole);
+      for (const [nth, at] of [...chosen].entries()) {
+        const [column, field] = [decoded.columns[nth]!, fields[at]!];
+        columns.set(
+          at,
+          from === start ? column : castColumn(column, start - from, end - from, plainField(field), field.name),
+        );
+      }
+    }
+    return { fields, columns: fields.map((_, field) => columns.get(field)!), borrowed };
+  }
+
+  async #readVectors(start: number, end: number): Promise<{ columns: Map<number, Column>; borrowed: Uint8Array[] }> {
     const columns = new Map<number, Column>();
     const borrowed: Uint8Array[] = [];
     for (const [field, reader] of this.#vectors) {
       const read = await reader.read(start, end);
-      if (!read) continue;
-      columns.set(field, read.column);
-      borrowed.push(read.borrowed);
+      if (read) {
+        columns.set(field, read.column);
+        borrowed.push(read.borrowed);
+      } else this.#vectors.delete(field);
     }
-    if (columns.size + this.#deltas.size === 0) return this.#decode(this.header, () => true, start, end, this.whole);
+    return { columns, borrowed };
+  }
 
-    const fields = (this.#fields ??= arrowFieldsOf(this.header));
-    const decodeSome = async (chosen: number[], from: number, whole?: Whole): Promise<void> => {
-      const set = new Set(chosen);
-      const wanted = (field: number) => set.has(field);
-      const decoded = await this.#decode(narrowed(this.header, fields, wanted), wanted, from, end, whole);
-      decoded.columns.forEach((column, nth) => {
-        const field = fields[chosen[nth]!]!;
-        columns.set(
-          chosen[nth]!,
-          from === start ? column : castColumn(column, start - from, end - from, plainField(field), field.name),
-        );
-      });
-    };
-    const left = [...fields.keys()].filter((field) => !columns.has(field));
-    const others = left.filter((field) => !this.#deltas.has(field));
-    if (others.length > 0) await decodeSome(others, start, this.whole);
-    const byFirstRow = new Map<number, number[]>();
-    for (const field of left.filter((each) => this.#deltas.has(each))) {
+  /** Groups fields by the row from which the general decoder has to read them. */
+  async #passes(fields: number[], start: number, end: number): Promise<Pass[]> {
+    const byFirstRow = new Map<number, Set<number>>();
+    for (const field of fields.filter((each) => this.#deltas.has(each))) {
       const firstPages = await Promise.all(this.#deltas.get(field)!.map((walker) => walker.pages(start, end)));
       const from = Math.max(...firstPages.map(([page]) => page!.before));
-      if (!byFirstRow.get(from)?.push(field)) byFirstRow.set(from, [field]);
+      byFirstRow.set(from, (byFirstRow.get(from) ?? new Set<number>()).add(field));
     }
-    for (const [from, chosen] of byFirstRow) await decodeSome(chosen, from);
-    return { fields, columns: fields.map((_, field) => columns.get(field)!), borrowed };
+    const plain = {
+      chosen: new Set(fields.filter((field) => !this.#deltas.has(field))),
+      from: start,
+      whole: this.whole,
+    };
+    return [plain, ...[...byFirstRow].map(([from, chosen]) => ({ chosen, from }))].filter(
+      ({ chosen }) => chosen.size > 0,
+    );
   }
 
   async #decode(

@@ -79,7 +79,8 @@ export class PageHeader {
     if (codec !== CODECS.snappy) return decompressInWasm(this.column, stored, size);
     // Most writers' default. Its first bytes say how much memory to take, and 3 bytes stand for at most 64.
     if (new Cursor(stored).unsigned() !== size || size > 22 * stored.length) throw new Error('a page is damaged');
-    return (await uncompress(stored)) as Buffer;
+    // Only a collection of the whole heap would free the library's own buffer.
+    return (await uncompress(stored, { copyOutputData: true })) as Buffer;
   }
 }
 

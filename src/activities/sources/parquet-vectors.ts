@@ -3,14 +3,13 @@
  * for each number, and so most of the time of loading embeddings.
  */
 import { list, Type, type Field, type TypedArrayConstructor } from '@uwdata/flechette';
-import { sum } from '../job/operation.js';
 import { NO_BYTES, type Column } from './columns.js';
 import { COLUMN } from './parquet-file.js';
 import { ENCODINGS } from './parquet-page.js';
 import { bitsFor, eachRun, MOST_BITS } from './parquet-runs.js';
 import type { Leaf } from './parquet-schema.js';
-import type { DataPage, Page, PageWalker } from './parquet-walker.js';
-import { borrow } from './spare-buffers.js';
+import type { DataPage, PageWalker } from './parquet-walker.js';
+import { borrow, giveBack } from './spare-buffers.js';
 import { intOf, type Fields } from './thrift.js';
 import { familyOf, itemOf } from './types.js';
 
@@ -31,9 +30,11 @@ export function holdsVectors({ type }: Field, column: Fields): boolean {
   return isNumber && item.values.BYTES_PER_ELEMENT === WIDTHS[intOf(column[COLUMN.type])];
 }
 
+/** It lets go of each page at once: what lives longer takes a collection of the whole heap to free. */
 export class VectorReader {
-  /** The numbers of each page in use, since windows share pages. */
-  readonly #numbers = new WeakMap<Page, Promise<Uint8Array | undefined>>();
+  /** Windows share the page that one ends and the next starts in. */
+  #last: { page: DataPage; numbers: Uint8Array | undefined } | undefined;
+  #entries: Uint8Array | undefined;
   readonly #item: Field;
   readonly #Values: TypedArrayConstructor;
 
@@ -46,38 +47,35 @@ export class VectorReader {
     this.#Values = (this.#item.type as { values: TypedArrayConstructor }).values;
   }
 
-  /** `undefined` if the pages of these rows have nulls, empty lists or another encoding. */
+  /** `undefined` if the pages of these rows have nulls, empty lists or another encoding. That ends the reader's use. */
   async read(start: number, end: number): Promise<{ column: Column; borrowed: Uint8Array } | undefined> {
-    const pages = await this.walker.pages(start, end);
-    if (sum(pages, ({ header }) => header.count) > MOST_VALUES) return undefined;
-    const contents = await Promise.all(pages.map((page) => this.#once(page, () => this.#decode(page))));
-    if (contents.includes(undefined)) return undefined;
-
-    const bounds = rowBounds(pages, start, end);
-    const [from, to] = [bounds[0]!, bounds.at(-1)!];
     const width = this.#Values.BYTES_PER_ELEMENT;
-    const bytes = borrow((to - from) * width);
-    let passed = 0;
-    for (const content of contents) {
-      const part = content!.subarray(Math.max(0, from * width - passed), Math.max(0, to * width - passed));
-      if (part.length > 0) bytes.set(part, Math.max(0, passed - from * width));
-      passed += content!.length;
+    const offsets = new Int32Array(end - start + 1);
+    let [bytes, length]: [Uint8Array, number] = [NO_BYTES, 0];
+    for await (const page of this.walker.eachPage(start, end)) {
+      const { before, rows, header } = page;
+      if (length + header.count > MOST_VALUES) return undefined;
+      if (this.#last?.page !== page) this.#last = { page, numbers: await this.#decode(page) };
+      if (!this.#last.numbers) return undefined;
+
+      const starts = rowStarts(page, start, end);
+      const from = before <= start ? starts[0]! : 0;
+      const to = before + rows > end ? starts.at(-1)! : header.count;
+      starts.forEach((first, nth) => (offsets[Math.max(before - start, 0) + nth] = length + first - from));
+      const needed = length + to - from;
+      if (needed * width > bytes.length) {
+        const expected = Math.ceil(header.count / Math.max(rows, 1)) * (end - start);
+        bytes = enlarged(bytes, width * Math.min(MOST_VALUES, Math.max(needed, expected, 2 * length)));
+      }
+      bytes.set(this.#last.numbers.subarray(from * width, to * width), length * width);
+      length = needed;
     }
+    offsets[end - start] = length;
     const valid = { nullCount: 0, validity: NO_BYTES };
-    const items = {
-      ...valid,
-      type: this.#item.type,
-      length: to - from,
-      values: new this.#Values(bytes.buffer as ArrayBuffer, 0, to - from),
-    };
-    const offsets = Int32Array.from(bounds, (bound) => bound - from);
+    const values = new this.#Values(bytes.buffer as ArrayBuffer, 0, length);
+    const items = { ...valid, type: this.#item.type, length, values };
     const column = { ...valid, type: list(this.#item), length: end - start, offsets, children: [items] };
     return { column, borrowed: bytes };
-  }
-
-  #once(page: Page, decode: () => Promise<Uint8Array | undefined>): Promise<Uint8Array | undefined> {
-    if (!this.#numbers.has(page)) this.#numbers.set(page, decode());
-    return this.#numbers.get(page)!;
   }
 
   async #decode({ header: { count, encoding }, list: parts }: DataPage): Promise<Uint8Array | undefined> {
@@ -94,10 +92,9 @@ export class VectorReader {
     const indices = await parts!.values();
     if (indices[0]! > MOST_BITS) return undefined;
     const { header, bytes } = dictionary;
-    const aligned = async () => new Uint8Array(exactly(await header.content(bytes), header.count * width));
-    const stored = await this.#once(dictionary, aligned);
+    this.#entries ??= new Uint8Array(exactly(await header.content(bytes), header.count * width));
     // As integers, since a float's bits may change on their way through a JavaScript number.
-    const entries = new WORDS[width](stored!.buffer as ArrayBuffer);
+    const entries = new WORDS[width](this.#entries.buffer as ArrayBuffer);
     const words = new WORDS[width](count);
     eachRun(indices.subarray(1), indices[0] ?? 0, count, (index, first, length) => {
       if (index >= entries.length) throw new Error('a page is damaged');
@@ -107,19 +104,23 @@ export class VectorReader {
   }
 }
 
-/** Where rows `start` to `end` begin among the values of `pages`, and where the last of them ends. */
-function rowBounds(pages: DataPage[], start: number, end: number): number[] {
-  const bounds: number[] = [];
-  let [row, passed] = [pages[0]!.before, 0];
-  for (const { header, list } of pages) {
-    for (const { first, length } of list!.starts) {
-      const last = Math.min(row + length - 1, end);
-      for (let each = Math.max(row, start); each <= last; each++) bounds.push(passed + first + each - row);
-      row += length;
-    }
-    passed += header.count;
+/** Where among the page's values rows `start` to `end` begin, with row `end`, as far as they begin in it. */
+function rowStarts({ before, list }: DataPage, start: number, end: number): number[] {
+  const starts: number[] = [];
+  let row = before;
+  for (const { first, length } of list!.starts) {
+    const last = Math.min(row + length - 1, end);
+    for (let each = Math.max(row, start); each <= last; each++) starts.push(first + each - row);
+    row += length;
   }
-  return row === end ? [...bounds, passed] : bounds;
+  return starts;
+}
+
+function enlarged(bytes: Uint8Array, length: number): Uint8Array {
+  const larger = borrow(length);
+  larger.set(bytes);
+  giveBack(bytes);
+  return larger;
 }
 
 function exactly(bytes: Uint8Array, length: number): Uint8Array {

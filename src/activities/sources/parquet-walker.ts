@@ -5,6 +5,7 @@
  * takes gigabytes. So each window of rows is decoded from a file that holds only that window's pages.
  */
 import { KB } from '../../contract/values.js';
+import { collect } from '../../storage/store.js';
 import type { SourceFile } from './files.js';
 import { rangeOf } from './parquet-file.js';
 import { emptyPage, PageHeader, type PageParts } from './parquet-page.js';
@@ -47,15 +48,20 @@ export class PageWalker {
 
   /** The pages that hold rows `start` to `end`. Calls must ascend. */
   async pages(start: number, end: number): Promise<DataPage[]> {
+    return (this.#pages = await collect(this.eachPage(start, end)));
+  }
+
+  /** As `pages`, but only the last page is kept, so the next call must not start before `end`. */
+  async *eachPage(start: number, end: number): AsyncGenerator<DataPage> {
     const isNeeded = ({ before, rows }: DataPage) => before + rows > start;
     this.#pages = this.#pages.filter(isNeeded);
+    yield* this.#pages;
     // A list is known to be complete only once the next row has started.
     while (this.#position < this.#end && this.#rowsSeen < end + Math.sign(this.depth)) {
       const page = await this.#next(start);
-      if (page && isNeeded(page)) this.#pages.push(page);
+      if (page && isNeeded(page)) yield* (this.#pages = [page]);
     }
     if (this.#pages.length === 0 || this.#rowsSeen < end) throw new Error('a column has fewer rows than its row group');
-    return this.#pages;
   }
 
   /**
