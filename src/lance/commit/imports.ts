@@ -114,8 +114,10 @@ export class Imports {
     this.#written.add(path);
     if ('bytes' in origin) return this.store.put(path, origin.bytes);
     const { from, size } = origin;
-    const whole = !size || (await this.store.head(from))?.size === size;
-    if (!whole || !(await this.store.copy(from, path))) {
+    const whole = size ? this.store.head(from).then((info) => info?.size === size) : Promise.resolve(true);
+    const copied = this.store.copy(from, path);
+    await allOf([whole, copied]);
+    if (!(await whole) || !(await copied)) {
       const message = `The file ${this.store.uri}/${from} is gone or cut short. Run the job again.`;
       throw new LanceError('JobLost', message);
     }
