@@ -21,7 +21,7 @@ export function ensurePackages() {
 
 /** The path of the Temporal CLI in `.tools/bin`: from PATH, else conda-forge, else the SDK's download. */
 export function ensureTemporal() {
-  return ensureProgram('temporal', 'temporalio-cli', async () => {
+  return ensureProgram('temporal', 'temporalio-cli=1.7', async () => {
     await ensurePackages();
     const { createJiti } = await import('jiti');
     const { downloadTemporal } = await createJiti(import.meta.url).import('../src/cli/download.ts');
@@ -31,7 +31,7 @@ export function ensureTemporal() {
 
 /** The path of the MinIO server in `.tools/bin`: from PATH, else conda-forge. */
 export function ensureMinio() {
-  return ensureProgram('minio', 'minio-server', () => {
+  return ensureProgram('minio', 'minio-server=2025.01', () => {
     throw new Error('MinIO is missing. Put `minio` on PATH, or `micromamba`, which gets it from conda-forge.');
   });
 }
@@ -76,7 +76,7 @@ async function ensureProgram(name, condaPackage, lastResort) {
 
 function fromCondaForge(name, condaPackage) {
   if (!onPath('micromamba')) return undefined;
-  const prefix = join(TOOLS, condaPackage);
+  const prefix = join(TOOLS, condaPackage.split('=')[0]);
   fs.rmSync(prefix, { recursive: true, force: true });
   try {
     run('micromamba', ['create', '-qy', '-p', prefix, '--override-channels', '-c', 'conda-forge', condaPackage]);
