@@ -10,5 +10,7 @@ export async function removeEmptyFolders(store: Store, folders: readonly string[
 /** Removes the folders of a table that has no files, which would still be listed. It cannot remove a file. */
 export async function removeEmptyTable(store: Store): Promise<void> {
   if (!store.local || !(await isEmpty(store.names('_versions')))) return;
+  // Another job that creates the table may be about to put a file into one of them.
+  if (!(await isEmpty(store.folders('_staging')))) return;
   await removeEmptyFolders(store, ['_staging', 'data', '_deletions', '_indices', '_transactions', '_versions', '']);
 }
