@@ -33,6 +33,43 @@ describe('a dictionary column with narrow keys', () => {
     expect(message).toMatch(/dictionary entries in column `the kind`/);
     expect([await read(few), await read(many)]).toEqual(before);
   });
+
+  it.each([
+    [20, 'written'],
+    [100, 'refused'],
+  ])('is appended to from sources with %i values each: %s', async (values, outcome) => {
+    const [uri, source] = [env.newUri(), env.newUri()];
+    for (const each of [uri, source]) await py.run(WRITE, { uri: each, values, size: 200, width: 1, nested: false });
+    const before = await read(uri);
+    const write = env.lance.write({ table: { uri }, mode: 'append', sources: [{ table: { uri: source } }] });
+    if (outcome === 'refused') expect((await failureOf(write)).message).toMatch(/dictionary entries in column/);
+    else await write;
+    expect(await read(uri)).toEqual(outcome === 'refused' ? before : [...before, ...before]);
+  });
+
+  it('is not recomputed with more values than its keys can number', async () => {
+    const uri = env.newUri();
+    await py.run(WRITE, { uri, values: 20, size: 40_000, width: 1, nested: false });
+    const before = await read(uri);
+    const columns = { 'the kind': 'CAST(id / 300 AS STRING)' };
+    const { message } = await failureOf(env.lance.mergeColumns({ table: { uri }, columns, ifExists: 'recompute' }));
+    expect(message).toMatch(/dictionary entries in column/);
+    expect(await read(uri)).toEqual(before);
+  });
+});
+
+it('keeps the bytes of a blob column whose mark was removed from the table', async () => {
+  const uri = env.newUri();
+  const write = `
+    schema = pa.schema([("id", pa.int64()), pa.field("blob", pa.large_binary(), metadata={"lance-encoding:blob": "true"})])
+    for part in range(3):
+      blobs = pa.table([range(30 * part, 30 * part + 30), [None, *(os.urandom(50_000) for _ in range(28)), None]], schema=schema)
+      ds = lance.write_dataset(blobs, uri, mode="append" if part else "create", data_storage_version="2.1")
+    ds.update_field_metadata({"blob": {"lance-encoding:blob": None}})`;
+  await py.run(write, { uri });
+  const before = await py.rows(uri);
+  expect((await env.lance.compact({ table: { uri } })).fragmentsAdded).toBe(1);
+  expect(await py.rows(uri)).toEqual(before);
 });
 
 it.each([

@@ -7,7 +7,7 @@ import { MB } from '../../contract/values.js';
 import type { TableWithBases } from '../../lance/bases.js';
 import { ContainerWriter, parseContainer, type Container } from '../../lance/format/container.js';
 import { fileBytes } from '../../lance/format/fragment.js';
-import { FileDescriptorSchema, FragmentSchema, type Fragment } from '../../lance/format/lance_pb.js';
+import { FileDescriptorSchema, FragmentSchema, type Field, type Fragment } from '../../lance/format/lance_pb.js';
 import { dataPath } from '../../lance/format/paths.js';
 import { arrowFilesOf } from '../../lance/engine.js';
 import { hasBlobSidecars } from '../../lance/schema.js';
@@ -82,13 +82,17 @@ function areAlike(snapshot: Snapshot, sources: readonly Fragment[]): boolean {
     dataFormat.version !== '2.0' &&
     file!.fieldIds.every((id) => snapshot.field(id)) &&
     !hasBlobSidecars(snapshot) &&
-    !fields.some(({ metadata }) => 'lance-encoding:blob' in metadata) &&
+    !fields.some(isBlobInFile) &&
     sources.every(
       (source) =>
         !source.deletions && shape(source) === first && fileBytes(source) > 0 && fileBytes(source) <= MOST_FILE_BYTES,
     ) &&
     sources.filter((source) => fileBytes(source) < LEAST_FILE_BYTES).length <= MOST_SMALL_SHARE * sources.length
   );
+}
+
+function isBlobInFile({ metadata }: Field): boolean {
+  return 'lance-encoding:blob' in metadata;
 }
 
 /** The size of the file, or `undefined` if a source is not as its record says. */
@@ -114,6 +118,8 @@ async function writeJoined(
       const file = read?.length === fileBytes(source) ? parseContainer(read) : undefined;
       const fits = file?.globalBuffers.length === 1 && file.columns.length === (last ?? file).columns.length;
       if (!fits || file.descriptor.rows !== BigInt(source.physicalRows)) return undefined;
+      // The table's own mark of a blob column can be removed.
+      if (file.descriptor.schema?.fields.some(isBlobInFile)) return undefined;
       await write(file.columns.flatMap((_, at) => writer.pages(file, at, at)));
       last = file;
       if (writer.size - syncedBytes < SYNC_EVERY_BYTES) continue;

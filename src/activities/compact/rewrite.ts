@@ -1,5 +1,6 @@
 import { LanceError } from '../../contract/failures.js';
 import { MAX_FRAGMENT_ROWS } from '../../contract/write.js';
+import { assertDictionariesFit } from '../../lance/dictionaries.js';
 import { liveRows } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
 import { stageFragments, type Staged } from '../../lance/staged.js';
@@ -8,7 +9,6 @@ import type { Store } from '../../storage/store.js';
 import { buildSegment, type BuiltSegment, type SegmentOrder } from '../indices/segment.js';
 import type { Job } from '../job/job.js';
 import { sum, type Task, type TaskContext } from '../job/operation.js';
-import { assertDictionariesFit } from './dictionaries.js';
 import { joinPages } from './join.js';
 
 export interface RewriteTask extends Task {
@@ -43,10 +43,10 @@ export async function rewrite({ table }: Job, task: RewriteTask, context: TaskCo
     throw new LanceError('DamagedTable', 'LanceDB did not rewrite exactly the live rows of these fragments.');
   }
   const store = storeOf(folder);
-  const shown = { table, snapshot, guests: [{ root: store.uri, fragments: outputs }] };
-  await assertDictionariesFit(shown);
+  await assertDictionariesFit(store, snapshot, outputs);
   const fragments = await stageFragments({ store }, folder, snapshot, outputs);
 
+  const shown = { table, snapshot, guests: [{ root: store.uri, fragments: outputs }] };
   const segments: BuiltSegment[] = [];
   for (const order of task.segments?.orders ?? []) {
     signal.throwIfAborted();
