@@ -6,6 +6,7 @@ import { Client, Connection } from '@temporalio/client';
 import { historyToJSON } from '@temporalio/common/proto-utils';
 import { LancePlugin } from 'temporal-lance';
 import { it, onTestFinished } from 'vitest';
+import { LanceError } from '../../dist/contract/failures.js';
 import { startImpatientServer } from '../faults/support/impatient-server.js';
 import { Plot, SABOTAGED } from '../faults/support/saboteur.js';
 import { PIPELINES, prepare, SCENARIOS } from '../faults/support/scenarios.js';
@@ -66,6 +67,20 @@ it('records each workflow, and the ways in which a job ends', async () => {
   ] as const) {
     const job = await prepare(env, scenario);
     new Plot(job.folder, 'crash', isTarget).meanwhile = () => client.workflow.getHandle(workflowId).cancel();
+    await save(await job.start(workflowId));
+  }
+
+  // The store fails at a workflow's first call, and then answers.
+  for (const [workflowId, scenario] of [
+    ['unreached', SCENARIOS.overwriteWhere],
+    ['unreached-maintain', SCENARIOS.maintain],
+  ] as const) {
+    const job = await prepare(env, scenario);
+    const plot = new Plot(job.folder);
+    plot.beforeCall = () => {
+      plot.beforeCall = () => {};
+      throw new LanceError('Unavailable', 'connection refused');
+    };
     await save(await job.start(workflowId));
   }
 }, 600_000);
