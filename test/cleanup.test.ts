@@ -1,6 +1,6 @@
 import * as fs from 'node:fs';
-import { dirname, join } from 'node:path';
-import { Index } from '@lancedb/lancedb';
+import { basename, dirname, join } from 'node:path';
+import { connect, Index } from '@lancedb/lancedb';
 import { expect, test, vi } from 'vitest';
 import { encodeManifestFile } from '../dist/lance/format/manifest-file.js';
 import { manifestPath } from '../dist/lance/format/paths.js';
@@ -170,6 +170,31 @@ test('a version that the first listing missed keeps its files', async () => {
   aroundDelete(uri, '_versions', (remove) => (listing.mockRestore(), remove()));
   await clean(uri);
   expect(await countAt(uri, 4)).toBe(150);
+});
+
+test('a table that is dropped and made again during the survey keeps its latest version', async () => {
+  const { uri } = await replacedTable();
+  const walk = LocalStore.prototype.walk;
+  let remaking;
+  vi.spyOn(LocalStore.prototype, 'walk').mockImplementation(async function* (folder) {
+    await (remaking ??= fs.promises.rm(uri, { recursive: true }).then(() => makeTable(uri, { fragments: 2 })));
+    yield* walk.call(this, folder);
+  });
+  await clean(uri);
+  expect(await idsOf(uri)).toHaveLength(100);
+});
+
+test('a write through an old handle is not lost when the version hint lagged behind', async () => {
+  const uri = env.newUri();
+  const table = await makeTable(uri, { fragments: 1 });
+  const old = await (await connect(env.folder)).openTable(basename(uri, '.lance'));
+  await (await table.tags()).create('kept', 2);
+  for (const id of [100, 200]) await table.add(rows(id, 1));
+  // Older releases of Lance do not write the hint, and nobody does on a full disk.
+  fs.writeFileSync(join(uri, '_versions/latest_version_hint.json'), '{"version":2}');
+  await clean(uri);
+  await old.add(rows(300, 1));
+  expect(await idsOf(uri, 'id >= 100')).toEqual([100, 200, 300]);
 });
 
 test('a tag made just before its version is deleted gets the version back', async () => {

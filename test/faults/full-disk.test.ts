@@ -90,6 +90,35 @@ it('puts back a version that is tagged in the instant before it goes', async () 
   expectNoStrays(uri);
 });
 
+it.each(['is still full', 'has room again'])('puts it back after a crash too, when the disk %s', async (disk) => {
+  const { uri, table, plot } = await onFullDisk();
+  let died = false;
+  aroundFs('rename', async (rename, from, to) => {
+    if (from.endsWith(manifestPath(3, 'v2'))) await (await table.tags()).create('late', 3);
+    if (died || !to.endsWith(manifestPath(3, 'v2'))) return rename();
+    died = true;
+    if (disk === 'has room again') await plot.wake();
+    throw new Error('The worker died.');
+  });
+  await clean(uri);
+  expect([died, await countAt(uri, 'late')]).toEqual([true, 100]);
+  expectNoStrays(uri);
+});
+
+it('spares the latest version of a table that is dropped and made again during the survey', async () => {
+  const { uri } = await onFullDisk();
+  const walk = LocalStore.prototype.walk;
+  let [inPlace, remaking] = [false, undefined];
+  aroundFs('stat', (stat, path) => ((inPlace ||= path === join(uri, '_versions')), stat()));
+  vi.spyOn(LocalStore.prototype, 'walk').mockImplementation(async function* (folder) {
+    if (inPlace)
+      await (remaking ??= fs.promises.rm(uri, { recursive: true }).then(() => makeTable(uri, { fragments: 2 })));
+    yield* walk.call(this, folder);
+  });
+  await clean(uri);
+  expect(await countAt(uri, 3)).toBe(100);
+});
+
 it('comes back for the versions whose new names did not fit', async () => {
   const { uri } = await onFullDisk();
   let refusals = 2;

@@ -3,13 +3,13 @@ import { dirname } from 'node:path/posix';
 import pLimit from 'p-limit';
 import type { CleanupResult } from '../../contract/cleanup.js';
 import type { JobResult } from '../../contract/values.js';
-import { manifestPath, type Naming } from '../../lance/format/paths.js';
+import { manifestPath, VERSION_HINT, type Naming } from '../../lance/format/paths.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { assertFilesKnown } from '../../lance/support.js';
 import type { Table } from '../../lance/table.js';
 import { requireLatest, versionNames } from '../../lance/versions.js';
 import { removeEmptyFolders } from '../../storage/local-folders.js';
-import { collect } from '../../storage/store.js';
+import { collect, type Store } from '../../storage/store.js';
 import type { Job } from '../job/job.js';
 import { sum } from '../job/operation.js';
 import { Staging } from '../job/staging.js';
@@ -59,6 +59,7 @@ export async function deleteVersions(
   const before = (await referencedVersions(store)).all;
   const doomed = manifests.filter(({ version }) => !before.has(version));
   await job.assertCurrent();
+  await dropHintBelow(store, doomed);
   let after: Set<number>;
   try {
     await store.delete(doomed.map(({ path }) => path));
@@ -69,6 +70,16 @@ export async function deleteVersions(
   }
   const gone = doomed.filter(({ version }) => !after.has(version));
   return { versionsRemoved: gone.length, bytesFreed: sum(gone, ({ size }) => size) };
+}
+
+/**
+ * On a file system, a Lance writer that is not behind the hint asks only for the version after its own. If that is gone,
+ * it commits under the freed name and its write is lost. Without a hint it lists the versions.
+ */
+export async function dropHintBelow(store: Store, going: Garbage['versions']): Promise<void> {
+  const bytes = store.local && (await store.get(VERSION_HINT));
+  const hinted = Number(bytes ? /\d+/.exec(new TextDecoder().decode(bytes))?.[0] : undefined);
+  if (going.some(({ version }) => version > hinted)) await store.delete([VERSION_HINT]);
 }
 
 /** A restore that had read its version before that went may land late, so each task asks the latest version again. */

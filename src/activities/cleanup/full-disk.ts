@@ -12,13 +12,22 @@ import { manifestPath, VERSIONS, type Naming } from '../../lance/format/paths.js
 import type { Table } from '../../lance/table.js';
 import { requireLatest } from '../../lance/versions.js';
 import { classify } from '../../storage/local.js';
+import type { Store } from '../../storage/store.js';
 import type { Job } from '../job/job.js';
 import { sum } from '../job/operation.js';
 import { splitRuns } from '../job/runs.js';
-import { deleteFiles, deleteStaging, OBJECTS_AT_ONCE, stillUnneeded, total, type Counts } from './deleting.js';
-import { setAsidePath } from './files.js';
+import {
+  deleteFiles,
+  deleteStaging,
+  dropHintBelow,
+  OBJECTS_AT_ONCE,
+  stillUnneeded,
+  total,
+  type Counts,
+} from './deleting.js';
+import { setAsidePath, versionsSetAside } from './files.js';
 import { referencedVersions } from './holders.js';
-import { CLOCK_TOLERANCE_MS, listHistory, survey, type Garbage } from './survey.js';
+import { assertStillSurveyed, CLOCK_TOLERANCE_MS, listHistory, survey, type Garbage } from './survey.js';
 
 /** More than the results of a cleanup's reading tasks take at 100,000 files. */
 const ROOM_BYTES = 256 * MB;
@@ -43,11 +52,14 @@ export async function cleanInPlace(job: Job<JobOptions & CleanupOptions>): Promi
   const inBatches = async <T>(items: T[], remove: (batch: T[]) => Promise<unknown>): Promise<void> => {
     for (const batch of splitRuns(items, () => [1 / OBJECTS_AT_ONCE])) {
       await job.assertAttemptCounts();
+      await assertStillSurveyed(table, latest, history.retention.naming);
       await remove(batch);
     }
   };
-  for (const deadJob of garbage.deadJobs) parts.push(await deleteStaging(table, deadJob));
-  const outcome = { gone: [] as Versions, refused: false };
+  await inBatches(garbage.deadJobs, async (deadJobs) => {
+    for (const deadJob of deadJobs) parts.push(await deleteStaging(table, deadJob));
+  });
+  const outcome = { moved: [] as Versions, refused: false };
   await inBatches(garbage.versions, (versions) => setAside(table, versions, history.retention.naming, outcome));
 
   const unneeded = await stillUnneeded(job, (await requireLatest(table)).snapshot, garbage, history.retention);
@@ -55,10 +67,13 @@ export async function cleanInPlace(job: Job<JobOptions & CleanupOptions>): Promi
   for (const files of [unneeded.filter((file) => !isRecord(file)), unneeded.filter(isRecord)]) {
     await inBatches(files, async (batch) => parts.push(await deleteFiles(table, batch)));
   }
-  await inBatches(outcome.gone, async (versions) => {
+  await inBatches(outcome.moved, async (moved) => {
+    const referenced = (await referencedVersions(table.store)).all;
+    const versions = moved.filter(({ version }) => !referenced.has(version));
     await table.store.delete(versions.map(({ version }) => setAsidePath(version)));
     parts.push({ versionsRemoved: versions.length, bytesFreed: sum(versions, ({ size }) => size) });
   });
+  await putBackReferenced(table);
 
   if (!outcome.refused) return total([...parts, { versionsHeld: garbage.versionsHeld }]);
   if (total(parts).bytesFreed > 0) return total([...parts, await cleanInPlace(job)]);
@@ -68,36 +83,48 @@ export async function cleanInPlace(job: Job<JobOptions & CleanupOptions>): Promi
   );
 }
 
+/** Gives back the versions that got a tag or branch as they were set aside. One that does not fit stays aside, whole. */
+export async function putBackReferenced(table: Table): Promise<void> {
+  const { store } = table;
+  const aside = await versionsSetAside(store);
+  if (aside.length === 0) return;
+  const [{ all }, { naming }] = await Promise.all([referencedVersions(store), requireLatest(table)]);
+  for (const version of aside.filter((each) => all.has(each))) {
+    await move(store, setAsidePath(version), manifestPath(version, naming));
+  }
+}
+
 /** As with deleting, a version that is tagged between the two looks is put back. */
 async function setAside(
-  { store }: Table,
+  table: Table,
   versions: Versions,
   naming: Naming,
-  outcome: { gone: Versions; refused: boolean },
+  outcome: { moved: Versions; refused: boolean },
 ): Promise<void> {
-  const move = (from: string, to: string): Promise<boolean> =>
-    rename(join(store.uri, from), join(store.uri, to)).then(
-      () => true,
-      (error: NodeJS.ErrnoException) => (error.code === 'ENOENT' ? false : classify(error)),
-    );
-  // A folder may need another block for the new name.
-  const refuse = (error: unknown): false => {
-    if (!isFull(error)) throw error;
-    outcome.refused = true;
-    return false;
-  };
-  const before = (await referencedVersions(store)).all;
-  const moved: Versions = [];
+  const { store } = table;
+  const referenced = (await referencedVersions(store)).all;
+  const doomed = versions.filter(({ version }) => !referenced.has(version));
+  await dropHintBelow(store, doomed);
   try {
-    for (const each of versions.filter(({ version }) => !before.has(version))) {
-      if (await move(manifestPath(each.version, naming), setAsidePath(each.version)).catch(refuse)) moved.push(each);
+    for (const each of doomed) {
+      const result = await move(store, manifestPath(each.version, naming), setAsidePath(each.version));
+      if (result === 'moved') outcome.moved.push(each);
+      outcome.refused ||= result === 'refused';
     }
   } finally {
-    const after = (await referencedVersions(store)).all;
-    for (const each of moved) {
-      if (after.has(each.version)) await move(setAsidePath(each.version), manifestPath(each.version, naming));
-      else outcome.gone.push(each);
-    }
+    await putBackReferenced(table);
+  }
+}
+
+/** `refused`: the folder needs another block for the new name. */
+async function move(store: Store, from: string, to: string): Promise<'moved' | 'missing' | 'refused'> {
+  try {
+    await rename(join(store.uri, from), join(store.uri, to)).catch(classify);
+    return 'moved';
+  } catch (error) {
+    if (isFull(error)) return 'refused';
+    if ((error as NodeJS.ErrnoException).code === 'ENOENT') return 'missing';
+    throw error;
   }
 }
 

@@ -1,4 +1,5 @@
 // What keeps versions and files beyond their age: tags, branches (a clone's hold is one) and running jobs.
+import { basename } from 'node:path';
 import pLimit from 'p-limit';
 import { VERSIONS } from '../../lance/format/paths.js';
 import { branchManifests, readBranches, readTags } from '../../lance/refs.js';
@@ -7,7 +8,7 @@ import { assertFilesKnown } from '../../lance/support.js';
 import type { Table } from '../../lance/table.js';
 import { decodeVersion } from '../../lance/versions.js';
 import { collect, type Store } from '../../storage/store.js';
-import { Listed } from './files.js';
+import { Listed, setAsidePath, versionsSetAside } from './files.js';
 import { readStagedJobs, type StagedJob } from './staged-jobs.js';
 
 const PARALLEL_READS = 8;
@@ -45,15 +46,17 @@ export async function readHolders(table: Table, nowMs: number, ownId?: string): 
   return { versions, tagged, pinned, jobs };
 }
 
-/** Everything that is needed from outside the table's own history: by jobs, branches and detached versions. */
-export async function neededOutsideHistory(table: Table, { pinned }: Holders): Promise<Listed> {
+/** What is needed from outside the table's history: by jobs, branches, detached versions and held ones set aside. */
+export async function neededOutsideHistory(table: Table, { pinned, versions }: Holders): Promise<Listed> {
   const { store } = table;
   const detached = (await collect(store.names(VERSIONS))).filter((name) => /^d\d+\.manifest$/.test(name));
+  const setAside = (await versionsSetAside(store)).filter((version) => versions.has(version)).map(setAsidePath);
   const paths = [
+    ...setAside,
     ...detached.map((name) => `${VERSIONS}/${name}`),
     ...(await branchManifests(store, await readBranches(store))),
   ];
-  const needed = new Listed(pinned.names);
+  const needed = new Listed([...pinned.names, ...setAside.map((path) => basename(path))]);
   await forEachManifest(table, paths, (snapshot) => needed.add(snapshot));
   return needed;
 }

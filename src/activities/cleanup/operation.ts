@@ -12,9 +12,10 @@ import type { Operation, Round, Task } from '../job/operation.js';
 import { splitRuns } from '../job/runs.js';
 import { deleteFiles, deleteStaging, deleteVersions, OBJECTS_AT_ONCE, stillUnneeded, total } from './deleting.js';
 import type { Counts } from './deleting.js';
-import { cleanInPlace, isNearlyFull } from './full-disk.js';
+import { cleanInPlace, isNearlyFull, putBackReferenced } from './full-disk.js';
 import {
   assertCleanable,
+  assertStillSurveyed,
   bytesOf,
   CLOCK_TOLERANCE_MS,
   findGarbage,
@@ -95,6 +96,7 @@ export const cleanup: Operation<Input, State, CleanupTask, Reading | Partial<Cou
 /** A short history is read on the spot, so that a cleanup with nothing to do writes nothing. */
 async function planFirst(job: Job<Input>, latest: Snapshot, nowMs = Date.now()): Promise<Plan> {
   const { table, input, ref } = job;
+  if (!input.dryRun) await putBackReferenced(table);
   const history = await listHistory(table, latest, input, nowMs, ref.id);
   const { versions, retention } = history;
   const isShort = input.dryRun || versions.length <= READING.leastVersions || (await isNearlyFull(table));
@@ -103,6 +105,8 @@ async function planFirst(job: Job<Input>, latest: Snapshot, nowMs = Date.now()):
 
   const storeMs = await storeClock(job);
   if (nowMs > storeMs + CLOCK_TOLERANCE_MS) return planFirst(job, latest, storeMs);
+  // From here on, the job's record goes with the table if that is dropped.
+  await assertStillSurveyed(table, latest, retention.naming);
   if (garbage) return planDeleting(job, latest, { retention, garbage, counts: NOTHING });
   const most = Math.max(READING.leastVersions, Math.ceil(versions.length / READING.mostTasks));
   const tasks = splitRuns(versions, () => [1 / most]).map((read) => task(`read ${versionsLabel(read)}`, { read }));

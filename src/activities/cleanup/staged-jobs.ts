@@ -18,6 +18,9 @@ const UNRECORDED_MS = HOUR_MS;
 export interface StagedJob {
   id: string;
   dead: boolean;
+  operation?: JobRecord['operation'];
+  /** This Temporal namespace knows it, and has not seen it end. */
+  confirmed?: boolean;
   /** What a dead job left. */
   bytes: number;
   /** The paths of the manifest copies whose files a running job needs. */
@@ -31,7 +34,8 @@ export async function readStagedJobs(store: Store, nowMs: number, ownId?: string
   const ids = (await collect(store.folders(STAGING))).filter((id) => id !== ownId && isJobId(id));
   return pLimit(8).map(ids, async (id) => {
     const staging = new Staging(id);
-    const state = await stateOf(store, staging);
+    const record = await readRecord(store, staging);
+    const state = await stateOf(record);
     if (state !== 'running') {
       let [bytes, writtenMs] = [0, -Infinity];
       for await (const { size, modifiedMs } of store.walk(staging.folder)) {
@@ -45,15 +49,19 @@ export async function readStagedJobs(store: Store, nowMs: number, ownId?: string
     const names = (await collect(store.names(staging.folder))).filter((name) => name.endsWith('.manifest'));
     const witnesses = await Promise.all((await staging.commits(store)).map((folder) => witnessVersions(store, folder)));
     const pins = names.map((name) => `${staging.folder}/${name}`);
-    return { id, dead: false, bytes: 0, pins, witnesses: witnesses.flat() };
+    const [operation, confirmed] = [record?.operation, state === 'running'];
+    return { id, dead: false, operation, confirmed, bytes: 0, pins, witnesses: witnesses.flat() };
   });
 }
 
-async function stateOf(store: Store, staging: Staging): Promise<'running' | 'ended' | 'unknown' | 'unrecorded'> {
-  const record = await readJson<Partial<JobRecord>>(store, staging.job).catch((error: unknown): Partial<JobRecord> => {
+function readRecord(store: Store, staging: Staging): Promise<Partial<JobRecord> | undefined> {
+  return readJson<Partial<JobRecord>>(store, staging.job).catch((error: unknown): Partial<JobRecord> => {
     if (error instanceof LanceError && error.type === 'JobLost') return {};
     throw error;
   });
+}
+
+async function stateOf(record?: Partial<JobRecord>): Promise<'running' | 'ended' | 'unknown' | 'unrecorded'> {
   if (!record) return 'unrecorded';
   const { namespace, id, runId } = record.workflow ?? {};
   // Only the run id tells this server's workflow from one with the same id elsewhere.

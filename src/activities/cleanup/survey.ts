@@ -1,11 +1,12 @@
 // Finds what a cleanup may delete. Nothing here changes the table.
 import { basename, join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
 import type { CleanupOptions } from '../../contract/cleanup.js';
 import { LanceError } from '../../contract/failures.js';
 import { manifestPath, STAGING, VERSIONS, type Naming } from '../../lance/format/paths.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import type { Table } from '../../lance/table.js';
-import { versionNames } from '../../lance/versions.js';
+import { readVersion, versionNames } from '../../lance/versions.js';
 import { realPath } from '../../storage/location.js';
 import { collect } from '../../storage/store.js';
 import { sum } from '../job/operation.js';
@@ -121,9 +122,7 @@ export async function findGarbage(
   const holders = await readHolders(table, nowMs, ownId);
   const outside = await neededOutsideHistory(table, holders);
   const needed = new Listed([outside.names, ...readings.map((each) => each.needed)].flat()).add(latest);
-  const setAside = (await versionsSetAside(table.store))
-    .filter((version) => !holders.versions.has(version))
-    .map(setAsidePath);
+  const setAside = (await versionsSetAside(table.store)).map(setAsidePath);
   const superseded = new Listed(
     [setAside.map((path) => basename(path)), ...readings.map((each) => each.superseded)].flat(),
   );
@@ -163,6 +162,20 @@ export async function survey(
 
 export function bytesOf({ versions, files, deadJobs }: Garbage): number {
   return sum([...versions, ...files, ...deadJobs], ({ size }) => size);
+}
+
+/**
+ * A table that is dropped and made again has the same version numbers, so a survey counts only while its latest version
+ * is stored. If another cleanup took that, the retry surveys anew.
+ */
+export async function assertStillSurveyed(table: Table, latest: Snapshot, naming: Naming): Promise<void> {
+  const mark = ({ manifest }: Snapshot): unknown => [manifest.timestamp, manifest.transactionFile];
+  const stored = await readVersion(table, { version: latest.version, naming });
+  if (stored && isDeepStrictEqual(mark(stored.snapshot), mark(latest))) return;
+  throw new LanceError(
+    'Unavailable',
+    `Version ${latest.version} of ${table.store.uri} was removed or replaced while the cleanup read the table.`,
+  );
 }
 
 /** Refuses a table whose files others may need in ways that cannot be seen from here. */

@@ -1,7 +1,7 @@
 // Puts a manifest, and finds out what became of it.
 import { LanceError, unknownOutcome } from '../../contract/failures.js';
 import { decodeInlineTransaction } from '../format/manifest-file.js';
-import { dataPath, deletionPath, manifestPath, segmentFolder, VERSIONS } from '../format/paths.js';
+import { dataPath, deletionPath, manifestPath, segmentFolder, VERSION_HINT } from '../format/paths.js';
 import type { Snapshot } from '../snapshot.js';
 import type { Table } from '../table.js';
 import { latestName, readLatest, readVersion, type VersionName } from '../versions.js';
@@ -40,7 +40,7 @@ export async function publish(table: Table, proposal: Proposal, bytes: Uint8Arra
   if (!(await confirm(table, proposal))) return false;
   // Lance probes upwards from this hint on file systems. It is only a hint, so a failure costs nothing.
   const hint = Buffer.from(JSON.stringify({ version }));
-  if (store.local) await store.put(`${VERSIONS}/latest_version_hint.json`, hint).catch(() => undefined);
+  if (store.local) await store.put(VERSION_HINT, hint).catch(() => undefined);
   return true;
 }
 

@@ -3,6 +3,7 @@ import { containedPath } from '../../storage/store.js';
 import type { DataFile, DeletionFile, Segment, Uuid } from './lance_pb.js';
 
 export const VERSIONS = '_versions';
+export const VERSION_HINT = `${VERSIONS}/latest_version_hint.json`;
 export const STAGING = '_staging';
 
 /** `v1` counts up; `v2` counts down, so that the latest version is listed first. A table uses only one. */
