@@ -6,7 +6,18 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { LocalStore } from '../dist/storage/local.js';
 import { expectFullCoverage, expectRightAnswers } from './support/answers.js';
 import { aroundManifestPut, failureOf, raceCommit, useLance } from './support/harness.js';
-import { expectNoStrays, filesOf, idsOf, latestOf, makeTable, open, rows, rowsOf } from './support/tables.js';
+import {
+  expectNoStrays,
+  filesOf,
+  idsOf,
+  latestOf,
+  makeTable,
+  open,
+  rewriteLatest,
+  rows,
+  rowsOf,
+  versionsOf,
+} from './support/tables.js';
 
 const env = useLance();
 const clean = (table: { uri: string }) => env.lance.cleanup({ table, olderThan: 0 });
@@ -105,6 +116,53 @@ test.each([
   expect(await rowsOf(target.uri)).toHaveLength(199);
   await expectRightAnswers(target.uri, 'btree');
   expect(await (await (await source.branches()).checkout(hold)).query().toArray()).toHaveLength(199);
+});
+
+test("Lance's automatic cleanup of branches leaves the hold whole", async () => {
+  const { table, target, native } = await pair();
+  const settings = Object.entries({ interval: '1', older_than: '0s', referenced_branch: 'true' });
+  const config = Object.fromEntries(settings.map(([key, value]) => [`lance.auto_cleanup.${key}`, value]));
+  rewriteLatest(table.uri, (latest) => latest.with({ manifest: { config } }));
+  await env.lance.clone({ table, target });
+  await (await open(table.uri)).add(rows(1000, 1), { mode: 'overwrite' });
+  await native.add(rows(2000, 1));
+  expect(versionsOf(table.uri).map(({ version }) => version)).not.toContain(4);
+  expect(await rowsOf(target.uri)).toHaveLength(200);
+});
+
+test('a hold is not released under a clone that is being made, or was made again since the check', async () => {
+  const { table, target } = await pair();
+  const release = () => env.lance.releaseClone({ table, target }).catch(({ message }) => message);
+  let early;
+  raceCommit(target.uri, async () => (early = await release()));
+  await env.lance.clone({ table, target });
+  expect(early).toMatch(/the job that is making it/);
+
+  rmSync(target.uri, { recursive: true });
+  const put = LocalStore.prototype.put;
+  let cloning;
+  vi.spyOn(LocalStore.prototype, 'put').mockImplementation(async function (path, bytes) {
+    if (this.uri === table.uri && path.includes('/pinned-')) await (cloning ??= env.lance.clone({ table, target }));
+    return put.call(this, path, bytes);
+  });
+  expect(await release()).toMatch(/latest version/);
+  expect(await holdsOn(table)).toHaveLength(1);
+});
+
+test('a hold stays while a tag or a branch of the source rests on it', async () => {
+  const { table, target, native } = await pair();
+  const { hold } = await env.lance.clone({ table, target });
+  const [tags, branches] = [await native.tags(), await native.branches()];
+  const held = await branches.checkout(hold);
+  await (await held.tags()).create('t', await held.version());
+  await branches.create('child', hold);
+  await branches.create(`${hold}/below`);
+  const { holdsReleased, holdKeptFor } = await env.lance.detachClone({ table: target });
+  expect([holdsReleased, holdKeptFor.length]).toEqual([0, 3]);
+  expect((await failureOf(env.lance.releaseClone({ table, target }))).message).toMatch(/the source's tag t/);
+  await tags.delete('t');
+  for (const name of ['child', `${hold}/below`]) await branches.delete(name);
+  expect(await env.lance.releaseClone({ table, target })).toMatchObject({ holdsReleased: 1 });
 });
 
 test('a version that is cleaned up just before the hold is placed is not cloned', async () => {

@@ -113,6 +113,19 @@ it('keeps its files through our cleanup, which takes them once the job has ended
   expect(filesOf(join(uri, 'data'))).toHaveLength(1);
 });
 
+it("keeps a clone's hold while it reads the files of the clone's source", async () => {
+  const { uri, native, scan } = await sample();
+  const [table, target] = [{ uri }, { uri: env.newUri() }];
+  await env.lance.clone({ table, target });
+  await native.add(rows(900, 5), { mode: 'overwrite' });
+  env.before('read', async () => {
+    await env.lance.detachClone({ table: target });
+    await env.lance.cleanup({ table, olderThan: 0 });
+  });
+  expect((await scan({ table: target })).results.flat()).toEqual(rows(0, 200));
+  expect(await env.lance.detachClone({ table: target })).toMatchObject({ holdsReleased: 1 });
+});
+
 it('fails and says so when another tool removes its files', async () => {
   const { uri, native, scan } = await sample();
   env.before('read', () => native.optimize().then(() => optimizeAndPrune(native)));

@@ -29,7 +29,7 @@ export type DetachCloneInput = z.input<typeof detachCloneInput>;
 export interface DetachCloneResult extends JobResult {
   bytesCopied: number;
   holdsReleased: number;
-  /** What still reads the source's files, so that the hold stays: tags, branches or clones of this clone. */
+  /** Why the hold stays: tags, branches, clones or running scans of this clone, and tags or branches on the hold. */
   holdKeptFor: string[];
 }
 

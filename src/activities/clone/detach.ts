@@ -17,7 +17,8 @@ import { sum, type Operation, type Task } from '../job/operation.js';
 import { fragmentTask, splitRuns } from '../job/runs.js';
 import { afterSetback } from '../job/setbacks.js';
 import { copyFragment, copySegment, isBorrowed } from './copies.js';
-import { readersOf, readHolds, releaseHold, type Hold } from './holds.js';
+import { dependentsOf } from './dependents.js';
+import { readHolds, releaseHold, type Hold } from './holds.js';
 
 const TASK = { bytes: 512 * MB, fragments: 256 };
 
@@ -157,9 +158,10 @@ async function holdsOf({ table }: Job, { manifest }: Snapshot): Promise<{ source
 async function releaseHolds(job: Job, pinned: Snapshot): Promise<{ kept: number; holdKeptFor: string[] }> {
   const outcome = { kept: 0, holdKeptFor: [] as string[] };
   for (const { source, holds } of await holdsOf(job, pinned)) {
-    const readers = await readersOf(job.table, source);
-    outcome.holdKeptFor.push(...readers.slice(0, 100));
-    if (readers.length > 0) outcome.kept += holds.length;
+    await job.assertCurrent();
+    const dependents = await dependentsOf(job.table, source, holds);
+    outcome.holdKeptFor.push(...dependents.slice(0, 100));
+    if (dependents.length > 0) outcome.kept += holds.length;
     else for (const hold of holds) await releaseHold(source, hold);
   }
   return outcome;

@@ -7,17 +7,13 @@ import { describeTable } from '../../contract/markdown.js';
 import type { TableRef } from '../../contract/values.js';
 import { encodeManifestFile } from '../../lance/format/manifest-file.js';
 import { manifestPath, type Naming } from '../../lance/format/paths.js';
-import { BRANCHES, branchManifests, readBranches, readTags, TREE } from '../../lance/refs.js';
+import { BRANCHES, readBranches, TREE } from '../../lance/refs.js';
 import type { Snapshot } from '../../lance/snapshot.js';
-import type { Table } from '../../lance/table.js';
-import { readLatest } from '../../lance/versions.js';
 import { removeEmptyFolders } from '../../storage/local-folders.js';
-import { parseLocation } from '../../storage/location.js';
 import { collect, type Store } from '../../storage/store.js';
-import { forEachManifest } from '../cleanup/holders.js';
 import { seenFrom } from './shallow.js';
 
-const URI_KEY = 'temporal-lance.clone';
+export const URI_KEY = 'temporal-lance.clone';
 const REF_KEY = 'temporal-lance.clone-name';
 
 export interface Hold {
@@ -65,7 +61,14 @@ export async function placeHold(
 ): Promise<void> {
   const { name, version } = hold;
   const manifests = spellingsOf(source, named).map((uri, at) => {
-    const manifest = { version: BigInt(version + at), branch: name, tableMetadata: {}, transactionFile: '' };
+    // With the source's settings, Lance's automatic cleanup would remove all spellings but the last.
+    const manifest = {
+      version: BigInt(version + at),
+      branch: name,
+      config: {},
+      tableMetadata: {},
+      transactionFile: '',
+    };
     const bytes = encodeManifestFile(seenFrom(held, uri).with({ manifest }));
     return { path: `${TREE}/${name}/${manifestPath(version + at, naming)}`, bytes };
   });
@@ -89,35 +92,6 @@ export async function releaseHold(source: Store, { name }: Hold): Promise<void> 
   await source.deleteFolder(`${TREE}/${name}`);
   await source.delete([`${BRANCHES}/${name}.json`]);
   await removeEmptyFolders(source, [TREE]);
-}
-
-/** The parts of a clone that read files of the source: its latest version, tags, branches and its own clones. */
-export async function readersOf(clone: Table, source: Store): Promise<string[]> {
-  const latest = await readLatest(clone);
-  if (!latest) return [];
-  const [tags, branches] = await Promise.all([readTags(clone.store), readBranches(clone.store)]);
-  const inBranches = await branchManifests(clone.store, branches);
-  const parts: [string, string[]][] = [
-    ['its latest version', [manifestPath(latest.snapshot.version, latest.naming)]],
-    ...tags.flatMap(({ name, branch, version }): typeof parts =>
-      branch ? [] : [[`its tag ${name}`, [manifestPath(version, latest.naming)]]],
-    ),
-    ...branches.map(({ name, metadata }): [string, string[]] => [
-      metadata[URI_KEY] ? `its clone ${metadata[URI_KEY]}` : `its branch ${name}`,
-      inBranches.filter((path) => path.startsWith(`${TREE}/${name}/`)),
-    ]),
-  ];
-  const readers = new Set<string>();
-  for (const [part, paths] of parts) {
-    await forEachManifest(clone, paths, (snapshot) => readsFrom(snapshot, source) && readers.add(part));
-  }
-  return [...readers];
-}
-
-function readsFrom({ manifest, fragments, segments }: Snapshot, source: Store): boolean {
-  const ids = manifest.bases.filter(({ uri }) => parseLocation(uri).uri === source.uri).map(({ id }) => id);
-  const records = [...segments, ...fragments.flatMap(({ files, deletions }) => [...files, deletions])];
-  return records.some((record) => record?.baseId !== undefined && ids.includes(record.baseId));
 }
 
 /**

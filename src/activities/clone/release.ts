@@ -5,7 +5,8 @@ import { describeTable } from '../../contract/markdown.js';
 import type { Table } from '../../lance/table.js';
 import type { Job } from '../job/job.js';
 import type { Operation, Task } from '../job/operation.js';
-import { holdsFor, readersOf, readHolds, releaseHold, type Hold } from './holds.js';
+import { dependentsOf } from './dependents.js';
+import { holdsFor, readHolds, releaseHold, type Hold } from './holds.js';
 
 type Input = z.output<typeof releaseCloneInput>;
 
@@ -20,21 +21,15 @@ export const releaseClone: Operation<Input, Hold[], Task & { hold: Hold }, null,
     const holds = clone
       ? await holdsFor(table.store, input.target, clone.store.uri)
       : (await readHolds(table.store)).filter(({ ref }) => ref === describeTable(input.target));
-    for (const { uri } of input.force ? [] : holds) {
-      // A table that has left its catalog may live on under another name.
-      const readers = await readersOf(clone ?? { store: await table.openBase(uri) }, table.store);
-      if (readers.length === 0) continue;
-      throw new LanceError(
-        'InvalidInput',
-        `The clone ${uri} still reads files of ${table.store.uri}, in ${listSome(readers)}. Detach or drop it first, or set force.`,
-      );
-    }
+    for (const hold of holds) await assertUnneeded(job, clone, hold);
     const tasks = holds.map((hold) => ({ label: `release ${hold.name}`, rows: 0, bytes: 0, hold }));
     return tasks.length > 0 ? { activity: 'releasing holds', tasks, state: holds } : { state: holds };
   },
 
   async run(job, { hold }) {
     await job.assertCurrent();
+    // A clone of the same version that was made since the plan has a hold of the same name.
+    await assertUnneeded(job, await findClone(job), hold);
     await releaseHold(job.table.store, hold);
     return null;
   },
@@ -42,6 +37,17 @@ export const releaseClone: Operation<Input, Hold[], Task & { hold: Hold }, null,
   commit: (_, { state }) => Promise.resolve({ state, more: false }),
   result: ({ length }, { dryRun }) => ({ holdsReleased: length, changed: !dryRun && length > 0 }),
 };
+
+async function assertUnneeded({ table, input }: Job<Input>, clone: Table | undefined, hold: Hold): Promise<void> {
+  if (input.force) return;
+  // A table that has left its catalog may live on under another name.
+  const dependents = await dependentsOf(clone ?? { store: await table.openBase(hold.uri) }, table.store, [hold]);
+  if (dependents.length === 0) return;
+  throw new LanceError(
+    'InvalidInput',
+    `The clone ${hold.uri} still reads files of ${table.store.uri}, or its hold is in use: ${listSome(dependents)}. Detach or drop the clone and remove what uses the hold, or set force.`,
+  );
+}
 
 function findClone({ resolver, input }: Job<Input>): Promise<Table | undefined> {
   return resolver.table(input.target, { fresh: true }).catch((error: unknown) => {
