@@ -240,6 +240,23 @@ test('the hold stays for as long as a clone of the clone reads the first source'
   expect([filesOf(join(table.uri, 'data')).length, (await rowsOf(second.uri)).length]).toEqual([1, 200]);
 });
 
+test('a version from before a clone was detached is cloned only while its hold lasts, or without one', async () => {
+  const { table, target } = await pair();
+  const early = () => ({ table: target, target: { uri: env.newUri() }, version: 1 });
+  await env.lance.clone({ table, target });
+  await env.lance.compact({ table: target });
+  const second = { uri: env.newUri() };
+  await env.lance.clone({ ...early(), target: second });
+  await env.lance.detachClone({ table: second });
+  await env.lance.detachClone({ table: target });
+  await expect(env.lance.clone(early())).rejects.toMatchObject({
+    type: 'InvalidInput',
+    message: expect.stringContaining('reads files of another table'),
+  });
+  expect(await holdsOn(target)).toEqual([]);
+  expect(await env.lance.clone({ ...early(), hold: false })).toMatchObject({ changed: true });
+});
+
 test("a clone's own cleanup leaves the source alone, and without a hold nothing is written there", async () => {
   const { table, target } = await pair();
   const before = filesOf(table.uri);

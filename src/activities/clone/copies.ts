@@ -20,6 +20,10 @@ export function isBorrowed({ manifest }: Snapshot, record?: { baseId?: number })
   return manifest.bases.some(({ id, isTableRoot }) => isTableRoot && id === record?.baseId);
 }
 
+export function borrows(snapshot: Snapshot, { files, deletions }: Fragment): boolean {
+  return [...files, deletions].some((record) => isBorrowed(snapshot, record));
+}
+
 export async function copyFragment(
   table: TableWithBases,
   pinned: Snapshot,

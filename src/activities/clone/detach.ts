@@ -7,18 +7,16 @@ import type { Rebased } from '../../lance/commit/commit.js';
 import type { Imports } from '../../lance/commit/imports.js';
 import { readDeletions } from '../../lance/deletions.js';
 import { encodeFragment, fileBytes, sameData } from '../../lance/format/fragment.js';
-import type { Fragment } from '../../lance/format/lance_pb.js';
 import { segmentId } from '../../lance/format/paths.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { stagedFragment, stagedSegment, type Staged } from '../../lance/staged.js';
-import type { Store } from '../../storage/store.js';
 import type { Job } from '../job/job.js';
 import { sum, type Operation, type Task } from '../job/operation.js';
 import { fragmentTask, splitRuns } from '../job/runs.js';
 import { afterSetback } from '../job/setbacks.js';
-import { copyFragment, copySegment, isBorrowed } from './copies.js';
+import { borrows, copyFragment, copySegment, isBorrowed } from './copies.js';
 import { dependentsOf } from './dependents.js';
-import { readHolds, releaseHold, type Hold } from './holds.js';
+import { holdsOf, releaseHold } from './holds.js';
 
 const TASK = { bytes: 512 * MB, fragments: 256 };
 
@@ -54,7 +52,7 @@ export const detachClone: Operation<Input, State, CopyTask, Staged[], DetachClon
     }
     if (tasks.length > 0) return { activity: 'copying files', tasks, state };
     if (job.input.dryRun) return { state };
-    const holds = sum(await holdsOf(job, latest), ({ holds }) => holds.length);
+    const holds = sum(await holdsOf(job.table, latest), ({ holds }) => holds.length);
     return holds > 0 ? { activity: 'releasing holds', tasks: [], state: { ...state, holds } } : { state };
   },
 
@@ -91,10 +89,6 @@ export const detachClone: Operation<Input, State, CopyTask, Staged[], DetachClon
 
   result: ({ counts }) => ({ ...counts, ...(counts.holdsReleased > 0 && { changed: true }) }),
 };
-
-function borrows(snapshot: Snapshot, { files, deletions }: Fragment): boolean {
-  return [...files, deletions].some((record) => isBorrowed(snapshot, record));
-}
 
 /** The receipt is the size of each copy that was used. A merge makes Lance's writers give up stale fragment records. */
 async function withOwnFiles(
@@ -144,20 +138,9 @@ function withOwnSegments(latest: Snapshot, imports: Imports, copies: Staged[]): 
   return { change: { next: latest.with({ segments }), operation, partial: true }, receipt };
 }
 
-/** The clone's holds in each table that it lists as a base. */
-async function holdsOf({ table }: Job, { manifest }: Snapshot): Promise<{ source: Store; holds: Hold[] }[]> {
-  const found = [];
-  for (const base of manifest.bases.filter(({ isTableRoot }) => isTableRoot)) {
-    const source = await table.openBase(base.uri);
-    const holds = (await readHolds(source)).filter(({ uri }) => uri === table.store.uri);
-    if (holds.length > 0) found.push({ source, holds });
-  }
-  return found;
-}
-
 async function releaseHolds(job: Job, pinned: Snapshot): Promise<{ kept: number; holdKeptFor: string[] }> {
   const outcome = { kept: 0, holdKeptFor: [] as string[] };
-  for (const { source, holds } of await holdsOf(job, pinned)) {
+  for (const { source, holds } of await holdsOf(job.table, pinned)) {
     await job.assertCurrent();
     const dependents = await dependentsOf(job.table, source, holds);
     outcome.holdKeptFor.push(...dependents.slice(0, 100));

@@ -5,6 +5,7 @@ import { pathToFileURL } from 'node:url';
 import { LanceError } from '../../contract/failures.js';
 import { describeTable } from '../../contract/markdown.js';
 import type { TableRef } from '../../contract/values.js';
+import type { TableWithBases } from '../../lance/bases.js';
 import { encodeManifestFile } from '../../lance/format/manifest-file.js';
 import { manifestPath, type Naming } from '../../lance/format/paths.js';
 import { BRANCHES, readBranches, TREE } from '../../lance/refs.js';
@@ -34,6 +35,20 @@ export async function readHolds(source: Store): Promise<Hold[]> {
     const { [URI_KEY]: uri, [REF_KEY]: ref = '' } = metadata;
     return uri === undefined ? [] : { name, version, uri, ref };
   });
+}
+
+/** A clone's holds in each table that it lists as a base. */
+export async function holdsOf(
+  clone: TableWithBases,
+  { manifest }: Snapshot,
+): Promise<{ source: Store; holds: Hold[] }[]> {
+  const found = [];
+  for (const base of manifest.bases.filter(({ isTableRoot }) => isTableRoot)) {
+    const source = await clone.openBase(base.uri);
+    const holds = (await readHolds(source)).filter(({ uri }) => uri === clone.store.uri);
+    if (holds.length > 0) found.push({ source, holds });
+  }
+  return found;
 }
 
 /** Also those whose clone ended before it wrote the branch's entry. Their manifests alone keep files from cleanup. */

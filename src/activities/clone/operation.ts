@@ -1,6 +1,7 @@
 import type * as z from 'zod';
 import { cloneInput, type CloneResult } from '../../contract/clone.js';
 import { LanceError } from '../../contract/failures.js';
+import type { TableWithBases } from '../../lance/bases.js';
 import { findVersion } from '../../lance/find-version.js';
 import type { Naming } from '../../lance/format/paths.js';
 import { readReuseSteps } from '../../lance/reuse.js';
@@ -11,7 +12,8 @@ import { isUnder } from '../../storage/location.js';
 import type { Job } from '../job/job.js';
 import { openTable } from '../job/jobs.js';
 import type { Operation, Task } from '../job/operation.js';
-import { holdFor, placeHold, releaseHold, type Hold } from './holds.js';
+import { borrows, isBorrowed } from './copies.js';
+import { holdFor, holdsOf, placeHold, releaseHold, type Hold } from './holds.js';
 import { firstVersion, ORIGIN_KEY, originOf } from './shallow.js';
 
 type Input = z.output<typeof cloneInput>;
@@ -45,6 +47,7 @@ export const clone: Operation<Input, State, Task, never, CloneResult> = {
       if (isCloneOf(latest, state.source)) return { state };
       throw targetExists(job);
     }
+    if (input.hold) await assertKept(source, snapshot, newest);
     const hold = input.hold ? holdFor(input.target, target.store.uri, version) : undefined;
     return { activity: 'cloning', tasks: [], state: { ...state, hold }, pinned: snapshot };
   },
@@ -69,6 +72,18 @@ export const clone: Operation<Input, State, Task, never, CloneResult> = {
 
   result: ({ source, hold }) => ({ sourceVersion: source?.version, hold: hold?.name }),
 };
+
+/** A hold keeps its own table's files. What a detached clone's earlier versions read elsewhere, nothing keeps. */
+async function assertKept(source: TableWithBases, chosen: Snapshot, newest: Snapshot): Promise<void> {
+  const readsOthers = (snapshot: Snapshot): boolean =>
+    snapshot.fragments.some((fragment) => borrows(snapshot, fragment)) ||
+    snapshot.segments.some((segment) => isBorrowed(snapshot, segment));
+  if (!readsOthers(chosen) || readsOthers(newest) || (await holdsOf(source, chosen)).length > 0) return;
+  throw new LanceError(
+    'InvalidInput',
+    `Version ${chosen.version} of ${source.store.uri} reads files of another table, whose cleanup may delete them. Clone a later version, or set hold to false and detach the new clone at once.`,
+  );
+}
 
 function isCloneOf({ manifest }: Snapshot, { uri, version }: { uri: string; version: number }): boolean {
   return manifest.tableMetadata[ORIGIN_KEY] === originOf(uri, version);
