@@ -56,6 +56,18 @@ describe('a dictionary column with narrow keys', () => {
     expect(message).toMatch(/dictionary entries in column/);
     expect(await read(uri)).toEqual(before);
   });
+
+  it('is not added by SQL with more values than its keys can number', async () => {
+    const uri = env.newUri();
+    await py.run('lance.write_dataset(pa.table({"id": range(40_000)}), uri)', { uri });
+    const add = (name, rowsEach) => {
+      const sql = `arrow_cast(CAST(id / ${rowsEach} AS STRING), 'Dictionary(Int8, Utf8)')`;
+      return env.lance.mergeColumns({ table: { uri }, columns: { [name]: sql } });
+    };
+    await add('few', 1000);
+    expect((await failureOf(add('many', 300))).message).toMatch(/dictionary entries in column many/);
+    expect(await py.on(uri, 'return ds.to_table().column_names')).toEqual(['id', 'few']);
+  });
 });
 
 it('keeps the bytes of a blob column whose mark was removed from the table', async () => {

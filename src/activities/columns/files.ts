@@ -3,11 +3,11 @@ import { LanceError } from '../../contract/failures.js';
 import { MB } from '../../contract/values.js';
 import { MAX_FRAGMENT_ROWS } from '../../contract/write.js';
 import { readDeletions } from '../../lance/deletions.js';
-import { assertDictionariesFit } from '../../lance/dictionaries.js';
 import { addArrowFile } from '../../lance/engine.js';
 import { difference, range, type Ids } from '../../lance/format/bitmap.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
 import { findMatches } from '../../lance/matches.js';
+import { assertReadsBack } from '../../lance/read-back.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { stageFragments, type Staged } from '../../lance/staged.js';
 import { writeView, type View, type ViewSpec } from '../../lance/view.js';
@@ -201,6 +201,6 @@ async function stageFiles(view: View, folder: string, fragments: readonly Fragme
   const made = await view.latest();
   const lengths = (list: readonly Fragment[]) => list.map(({ physicalRows }) => physicalRows).join();
   if (lengths(made.fragments) !== lengths(fragments)) throw misaligned();
-  await assertDictionariesFit(view.store, made, made.fragments);
+  await assertReadsBack(view.store, made, made.fragments);
   return stageFragments(view, folder, made, [...made.fragments]);
 }

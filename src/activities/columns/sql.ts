@@ -1,9 +1,9 @@
 // Values from SQL expressions, which Lance evaluates.
 import { LanceError, messageOf } from '../../contract/failures.js';
-import { assertDictionariesFit } from '../../lance/dictionaries.js';
 import { engineFailure } from '../../lance/engine.js';
 import { liveRows, unnumbered } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
+import { assertReadsBack } from '../../lance/read-back.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { checkExpression, enclose } from '../../lance/sql.js';
 import { stageFragments } from '../../lance/staged.js';
@@ -55,7 +55,7 @@ export function addSqlColumns(
     // The view shows only some files, so the ids that Lance chose may be a dropped column's.
     const [chosen, wanted] = [fieldsOf(made, names), decodeFields(fields)];
     if (chosen.some(({ logicalType }, at) => logicalType !== wanted[at]?.logicalType)) throw misaligned();
-    await assertDictionariesFit(view.store, made, made.fragments);
+    await assertReadsBack(view.store, made, made.fragments);
     const ids = new Map(chosen.map(({ id }, at) => [id, wanted[at]!.id]));
     const records = made.pick(fragments.map(({ id }) => id)).map((fragment) => {
       const own = fragment.files.filter(({ baseId }) => baseId === undefined);

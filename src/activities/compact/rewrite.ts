@@ -1,8 +1,8 @@
 import { LanceError } from '../../contract/failures.js';
 import { MAX_FRAGMENT_ROWS } from '../../contract/write.js';
-import { assertDictionariesFit } from '../../lance/dictionaries.js';
 import { liveRows } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
+import { assertReadsBack } from '../../lance/read-back.js';
 import { stageFragments, type Staged } from '../../lance/staged.js';
 import { viewRoot, writeView, type View, type ViewSpec } from '../../lance/view.js';
 import type { Store } from '../../storage/store.js';
@@ -43,7 +43,7 @@ export async function rewrite({ table }: Job, task: RewriteTask, context: TaskCo
     throw new LanceError('DamagedTable', 'LanceDB did not rewrite exactly the live rows of these fragments.');
   }
   const store = storeOf(folder);
-  await assertDictionariesFit(store, snapshot, outputs);
+  await assertReadsBack(store, snapshot, outputs);
   const fragments = await stageFragments({ store }, folder, snapshot, outputs);
 
   const shown = { table, snapshot, guests: [{ root: store.uri, fragments: outputs }] };

@@ -1,8 +1,8 @@
 import type { Schema } from 'apache-arrow';
 import { LanceError } from '../../contract/failures.js';
-import { assertDictionariesFit } from '../../lance/dictionaries.js';
 import { addArrowFile } from '../../lance/engine.js';
 import { liveRows } from '../../lance/format/fragment.js';
+import { assertReadsBack } from '../../lance/read-back.js';
 import { filesStillFit } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { quoteName } from '../../lance/sql.js';
@@ -40,7 +40,7 @@ export function stage(
         "Writing rows upgrades this table's schema. Append once with Lance itself.",
       );
     }
-    await assertDictionariesFit(view.store, made, made.fragments);
+    await assertReadsBack(view.store, made, made.fragments);
     const filter = job.input.validatePredicate ? filterOf(job.input) : undefined;
     const count = filter ? sum(made.fragments, liveRows) - (await view.lance.countRows(filter)) : 0;
     const examples = count > 0 ? await strayExamples(view, made, job.input) : [];

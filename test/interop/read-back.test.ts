@@ -1,0 +1,73 @@
+// Columns that Lance writes without an error, and may then fail to read.
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, it } from 'vitest';
+import { failureOf, useLance } from '../support/harness.js';
+import { usePylance } from './support/pylance.js';
+
+const env = useLance();
+const py = usePylance();
+
+const REFUSED = { type: 'UnsupportedTable', message: expect.stringMatching(/cannot read back .* column c\./) };
+const refusalOf = async (job) => {
+  const { type, message } = await failureOf(job);
+  return { type, message };
+};
+
+/** An Arrow file of an id and the column `c`, in batches of this many rows. */
+async function sourceOf(column: string, batchRows = 1000) {
+  const uri = `${env.newUri()}.arrow`;
+  const code = `
+    c = ${column}
+    table = pa.table({"id": range(len(c)), "c": c})
+    with pa.ipc.new_file(uri, table.schema) as file: file.write_table(table, max_chunksize=batch_rows)`;
+  await py.run(code, { uri, batch_rows: batchRows });
+  return [{ uri }];
+}
+
+const STRUCTS = 'pa.array([[{"a": 1}, {"a": 2}]] * 4, pa.list_(pa.struct({"a": pa.int32()}), 2))';
+
+it.each([
+  ['structs', STRUCTS],
+  ['nulls', 'pa.array([[None, None]] * 4, pa.list_(pa.null(), 2))'],
+])('creates no table with a fixed-size list of %s', async (_, column) => {
+  const uri = env.newUri();
+  const write = env.lance.write({ table: { uri }, mode: 'create', sources: await sourceOf(column) });
+  expect(await refusalOf(write)).toEqual(REFUSED);
+  expect(existsSync(join(uri, '_versions'))).toBe(false);
+});
+
+it('does not compact a column that can be read only from a file of its own', async () => {
+  const uri = env.newUri();
+  await py.run('lance.write_dataset(pa.table({"id": range(4)}), uri, max_rows_per_file=2)', { uri });
+  await env.lance.mergeColumns({ table: { uri }, on: 'id', sources: await sourceOf(STRUCTS) });
+  const before = await py.rows(uri);
+  expect((await failureOf(env.lance.compact({ table: { uri } }))).message).toEqual(REFUSED.message);
+  expect(await py.rows(uri)).toEqual(before);
+});
+
+it('neither compacts nor appends a dictionary of numbers whose entries Lance would store as runs', async () => {
+  const uri = env.newUri();
+  const write = `
+    for part in range(8):
+      rows = pa.table({"id": [2 * part, 2 * part + 1], "c": pa.array([1, None]).dictionary_encode()})
+      lance.write_dataset(rows, uri, mode="append" if part else "create")`;
+  await py.run(write, { uri });
+  const before = await py.rows(uri);
+  expect((await failureOf(env.lance.compact({ table: { uri } }))).message).toEqual(REFUSED.message);
+  const sources = await sourceOf('pa.array([1, None] * 8)', 2);
+  expect(await refusalOf(env.lance.write({ table: { uri }, mode: 'append', sources }))).toEqual(REFUSED);
+  expect(await py.rows(uri)).toEqual(before);
+});
+
+it.each(['id', 'c'])('appends to a dictionary column when %s is the primary key', async (key) => {
+  const uri = env.newUri();
+  const create = `
+    types = {"id": pa.int64(), "c": pa.dictionary(pa.int8(), pa.string())}
+    mark = {"lance-schema:unenforced-primary-key": "true"}
+    schema = pa.schema([pa.field(name, type, False, mark if name == key else None) for name, type in types.items()])
+    lance.write_dataset(pa.table({"id": [9], "c": ["old"]}, schema), uri)`;
+  await py.run(create, { uri, key });
+  await env.lance.write({ table: { uri }, mode: 'append', sources: [{ rows: [{ id: 0, c: 'new' }] }] });
+  expect((await py.rows(uri)).map(({ c }) => c)).toEqual(['new', 'old']);
+});
