@@ -101,7 +101,9 @@ export function rowsOf({ columns, length }: ColumnChunk, names: readonly string[
   const rows = Array.from({ length }, (): Row => ({}));
   names.forEach((name, at) => {
     const values = valuesOf(columns[at]!, 0, length);
-    rows.forEach((row, index) => (row[name] = values[index]));
+    // Assigning to this name would set the row's prototype.
+    if (name === '__proto__') rows.forEach((row, index) => (rows[index] = { ...row, [name]: values[index] }));
+    else rows.forEach((row, index) => (row[name] = values[index]));
   });
   return rows;
 }
