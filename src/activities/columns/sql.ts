@@ -2,7 +2,7 @@
 import { LanceError, messageOf } from '../../contract/failures.js';
 import { engineFailure } from '../../lance/engine.js';
 import { liveRows, unnumbered } from '../../lance/format/fragment.js';
-import type { Fragment } from '../../lance/format/lance_pb.js';
+import type { Field, Fragment } from '../../lance/format/lance_pb.js';
 import { assertReadsBack } from '../../lance/read-back.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { checkExpression, enclose } from '../../lance/sql.js';
@@ -29,17 +29,20 @@ export async function sqlTarget(job: MergeJob, latest: Snapshot): Promise<Target
     return view.latest();
   });
   const names = columns.map(([name]) => name);
-  const fields = fieldsOf(typed, probes).map((field) => ({
-    ...field,
-    name: names[probes.indexOf(field.name)] ?? field.name,
-  }));
+  const fields = await Promise.all(
+    fieldsOf(typed, probes).map(async (field) => {
+      const [name, sql] = columns[probes.indexOf(field.name)] ?? [];
+      return name === undefined ? field : { ...(await keepingJson(job, latest, field, sql!)), name };
+    }),
+  );
   const inputs = columns.flatMap(([, sql]) => mentionedIn(latest, sql));
   return resolveTarget(job, latest, { names, fields: () => Promise.resolve(fields) }, inputs);
 }
 
-/** Whether every row gets a new column, which Lance writes by itself. */
-export function isPlainSql({ input }: MergeJob, { existing, filter }: Target): boolean {
-  return input.columns !== undefined && !existing && !filter;
+/** Whether every row gets a new column, which Lance writes by itself. It writes none as JSON. */
+export function isPlainSql({ input }: MergeJob, { existing, filter, fields }: Target): boolean {
+  if (input.columns === undefined || existing || filter) return false;
+  return !decodeFields(fields).some((field) => isJson(field) && field.parentId < 0);
 }
 
 export function addSqlColumns(
@@ -86,4 +89,23 @@ export async function* sqlPatches(
   for await (const chunk of readRows(spec, addressesOf(selected), select)) {
     yield { addresses: chunk.rowIds, rows: rowsOf(chunk, names) };
   }
+}
+
+/** Lance would make the copy of a JSON column a binary one, and fill it with its own form of JSON. */
+async function keepingJson({ table }: MergeJob, latest: Snapshot, field: Field, sql: string): Promise<Field> {
+  const model = latest.manifest.fields.find(isJson);
+  if (!model || field.logicalType !== 'large_binary') return field;
+  const { fields } = await readView({ table, snapshot: latest }, ({ lance }) =>
+    lance
+      .query()
+      .select({ value: enclose(sql) })
+      .outputSchema(),
+  );
+  const givesJson = fields[0]!.metadata.get('ARROW:extension:name')?.endsWith('.json');
+  const metadata = { 'ARROW:extension:name': Buffer.from('lance.json') };
+  return givesJson ? { ...field, logicalType: model.logicalType, metadata } : field;
+}
+
+function isJson({ logicalType }: Field): boolean {
+  return logicalType === 'json';
 }

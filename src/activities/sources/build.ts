@@ -1,11 +1,11 @@
 /** Builds Arrow columns from JavaScript values. */
 import { isUtf8 } from 'node:buffer';
 import { Type, type DataType, type Field, type OffsetArray, type TypedArray } from '@uwdata/flechette';
-import { stringify } from 'lossless-json';
 import { listSome } from '../../contract/failures.js';
 import { NO_BYTES, strideOf, type Column } from './columns.js';
+import { jsonText } from './json-text.js';
 import { Digits, Misfit, scalarConverter, show } from './scalars.js';
-import { childrenOf, extensionOf, familyOf, isBlob, itemOf, typeName } from './types.js';
+import { childrenOf, familyOf, isBlob, isJson, itemOf, typeName } from './types.js';
 
 /** A `Misfit` with its column and value; the caller adds the row. */
 export class Rejected extends Error {}
@@ -137,12 +137,12 @@ function buildScalars(type: DataType, length: number, each: EachValue, round: bo
 function buildBytes(field: Field, length: number, each: EachValue): Buffers {
   const { type } = field;
   const text = familyOf(type) === 'text';
-  const json = extensionOf(field) === 'arrow.json';
+  const json = isJson(field);
   const width = type.typeId === Type.FixedSizeBinary ? type.stride : undefined;
   const parts = new Array<string | Uint8Array | undefined>(length);
   const offsets = new Int32Array(length + 1).fill(width ?? 0, 1);
   each((given, row) => {
-    const value = json && typeof given !== 'string' ? jsonText(given) : given;
+    const value = json ? jsonText(given) : given;
     if (typeof value === 'string') {
       if (!(value as string & { isWellFormed(): boolean }).isWellFormed()) throw new Misfit('it is not valid Unicode');
     } else if (!(value instanceof Uint8Array)) throw new Misfit(text ? 'it is not text' : 'it is not bytes');
@@ -196,14 +196,6 @@ function entriesOf(value: unknown, entry: Field): unknown[] {
   }
   const [key, item] = childrenOf(entry.type);
   return (pairs as unknown[][]).map((pair) => ({ [key!.name]: pair[0], [item!.name]: pair[1] }));
-}
-
-function jsonText(value: unknown): string | undefined {
-  const digits = {
-    test: (item: unknown) => item instanceof Digits,
-    stringify: (item: unknown) => (item as Digits).text,
-  };
-  return stringify(value, null, undefined, [digits]);
 }
 
 function unknownKey(record: Record<string, unknown>, names: Set<string>): string | undefined {

@@ -6,8 +6,9 @@ import { Type, type DataType, type Field } from '@uwdata/flechette';
 import { listSome } from '../../contract/failures.js';
 import { buildColumn, offsetsFor } from './build.js';
 import { bitAt, itemRange, NO_BYTES, offsetAt, sliceBits, strideOf, valuesOf, type Column } from './columns.js';
+import { hasOnlyShortNumbers } from './json-text.js';
 import { zoneOf } from './scalars.js';
-import { childrenOf, familyOf, invalid, isBlob, itemOf, typeName, type Family } from './types.js';
+import { childrenOf, familyOf, invalid, isBlob, isJson, itemOf, typeName, type Family } from './types.js';
 
 /** Casts between families. Within one, each value decides. */
 const ALSO_CASTS_TO: Partial<Record<Family, Family[]>> = { text: ['bytes', 'instant', 'time'], bytes: ['text'] };
@@ -115,11 +116,9 @@ function share(
   }
   const values = column.values!;
   if (column.offsets && 'offsets' in to) {
-    return {
-      ...head,
-      offsets: rebase(column, start, end, to),
-      values: values.subarray(...itemRange(column, start, end)),
-    };
+    const bytes = values.subarray(...itemRange(column, start, end)) as Uint8Array;
+    if (isJson(field) && !hasOnlyShortNumbers(bytes)) return undefined;
+    return { ...head, offsets: rebase(column, start, end, to), values: bytes };
   }
   if (typeName(from) !== typeName(to)) return undefined;
   if (family === 'bool') return { ...head, values: sliceBits(values as Uint8Array, start, end) };

@@ -64,6 +64,11 @@ export function isBlob(field: Field): boolean {
   return extensionOf(field) === 'lance.blob.v2';
 }
 
+/** Of a plain field. */
+export function isJson(field: Field): boolean {
+  return extensionOf(field) === 'arrow.json';
+}
+
 /** The same values without an encoding that only matters in memory. */
 export function plainField(field: Field): Field {
   // Lance stores JSON in a binary form of its own, and converts only text that is marked as JSON.
