@@ -31,6 +31,7 @@ const FAILURE_PATTERNS: [RegExp, FailureType][] = [
   [/No space left|quota exceeded|XMinioStorageFull/i, 'StorageFull'],
   [REJECTED_CREDENTIALS, 'PermissionDenied'],
   [/\b(429|50[0234]) [A-Z]|SlowDown|error sending request|timed out|body error|Resources exhausted/, 'Unavailable'],
+  [/lance error: Not supported: |Arrays of type Null cannot contain/, 'UnsupportedTable'],
   [/Not found: |Object at location .* not found/, 'DamagedTable'],
   [
     /Invalid (user )?input|Schema error|LanceError\(Schema\)|Cast error|Divide by zero|Arithmetic overflow|Error during planning/,

@@ -71,3 +71,15 @@ it.each(['id', 'c'])('appends to a dictionary column when %s is the primary key'
   await env.lance.write({ table: { uri }, mode: 'append', sources: [{ rows: [{ id: 0, c: 'new' }] }] });
   expect((await py.rows(uri)).map(({ c }) => c)).toEqual(['new', 'old']);
 });
+
+it('gives up at once on values that Lance refuses to write', async () => {
+  const uri = env.newUri();
+  await py.run('lance.write_dataset(pa.table({"id": [1]}), uri, data_storage_version="2.1")', { uri });
+  for (const [column, reason] of [
+    ['pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int32()))', /Map data type/],
+    ['pa.array([None, {"a": None}], pa.struct({"a": pa.null()}))', /type Null/],
+  ] as const) {
+    const write = env.lance.write({ table: { uri }, mode: 'overwrite', sources: await sourceOf(column) });
+    expect(await refusalOf(write)).toEqual({ type: 'UnsupportedTable', message: expect.stringMatching(reason) });
+  }
+});
