@@ -24,6 +24,8 @@ export interface JobRef {
   table: TableRef;
   /** Where the table was when it was pinned. */
   uri: string;
+  /** Names the round's plan. A job whose table was replaced between two attempts to plan has had two. */
+  plan?: string;
 }
 
 /** Tasks for the workflow to run before it asks for the round's commit. */

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { LRUCache } from 'lru-cache';
 import { LanceError } from '../contract/failures.js';
 import { MB } from '../contract/values.js';
@@ -64,6 +65,17 @@ export async function readVersion(table: Table, name: VersionName): Promise<Stor
     throw new LanceError('DamagedTable', `${table.store.uri}/${path} says that it is version ${snapshot.version}.`);
   }
   return { snapshot, naming: name.naming, bytes };
+}
+
+/**
+ * Whether the table that had this version has gone, or another has taken its place. A table has no identity beyond its
+ * versions, so one that has only later versions counts as the same, cleaned up.
+ */
+export async function wasReplaced(table: Table, { snapshot, naming }: StoredVersion): Promise<boolean> {
+  const { version } = snapshot;
+  const now = ((await readVersion(table, { version, naming })) ?? (await readLatest(table)))?.snapshot;
+  const mark = ({ manifest }: Snapshot): unknown => [manifest.version, manifest.timestamp, manifest.transactionFile];
+  return !now || (now.version <= version && !isDeepStrictEqual(mark(now), mark(snapshot)));
 }
 
 /** Decodes a manifest file of this table, reusing what it shares with the one decoded before. */

@@ -225,7 +225,8 @@ function handOver(job: Job, round: number, record: TasksRecord): Step {
   const { activity, tasks, tolerant = false, taskQueue, tally } = record;
   const labels = tasks.slice(0, MOST_LABELS).map(({ label }) => label.slice(0, 120));
   const settings = { tolerant, taskQueue, concurrency: job.input.concurrency, conflicts: tally.conflicts };
-  return { kind: 'round', job: job.ref, round, activity, tasks: tasks.length, labels, ...settings };
+  const ref = { ...job.ref, plan: record.pinnedCopy };
+  return { kind: 'round', job: ref, round, activity, tasks: tasks.length, labels, ...settings };
 }
 
 function done(job: Job, { state, tally }: RoundRecord, quick: boolean, plan?: JobResult['plan']): Step {

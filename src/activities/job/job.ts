@@ -5,6 +5,7 @@ import type { JobOptions } from '../../contract/values.js';
 import type { TableWithBases } from '../../lance/bases.js';
 import { commit, type Rebase } from '../../lance/commit/commit.js';
 import type { KeyDigest } from '../../lance/commit/ledger.js';
+import { wasReplaced, type StoredVersion } from '../../lance/versions.js';
 import { digest, publishJson } from '../../storage/json.js';
 import { countCommit } from '../metrics.js';
 import { isCurrentAttempt } from './liveness.js';
@@ -25,7 +26,10 @@ export class Job<Input extends JobOptions = JobOptions> {
   at = { round: 0, pinnedVersion: 0 };
   tally: Tally = { conflicts: 0 };
 
-  /** @param recorded Whether `record` is in staging. A job with nothing to do never writes anything. */
+  /**
+   * @param recorded Whether `record` is in staging. A job with nothing to do never writes anything.
+   * @param startedFrom The version that this attempt makes the job's first plan from.
+   */
   constructor(
     readonly ref: JobRef,
     readonly operation: AnyOperation,
@@ -34,6 +38,7 @@ export class Job<Input extends JobOptions = JobOptions> {
     readonly resolver: Resolver,
     public record: JobRecord,
     public recorded: boolean,
+    private readonly startedFrom?: StoredVersion,
   ) {
     this.staging = new Staging(ref.id);
   }
@@ -56,7 +61,7 @@ export class Job<Input extends JobOptions = JobOptions> {
    * @param name Tells the commits of one round apart.
    */
   async commit<Receipt>(name: string, rebase: Rebase<Receipt>): Promise<Receipt> {
-    await this.ensureRecorded();
+    await this.attach();
     const { round, pinnedVersion } = this.at;
     const started = performance.now();
     const outcome = await commit({
@@ -83,6 +88,19 @@ export class Job<Input extends JobOptions = JobOptions> {
     this.tally = { ...this.tally, conflicts: this.tally.conflicts + count };
   }
 
+  /** Records the job in the table that it planned for. From then on, the record goes with that table if it is dropped. */
+  async attach(): Promise<void> {
+    if (this.recorded) return;
+    await this.ensureRecorded();
+    if (!this.startedFrom || !(await wasReplaced(this.table, this.startedFrom))) return;
+    const message = `The table ${this.ref.uri} was dropped or replaced while job ${this.ref.id} made its plan.`;
+    throw new LanceError(
+      'JobLost',
+      `${message} Nothing was committed. Run the job again if it is meant for a new one.`,
+    );
+  }
+
+  /** Unlike `attach`, this leaves it to the caller to check that the table is still the one that it read. */
   async ensureRecorded(): Promise<void> {
     if (!this.recorded) this.record = await publishJson(this.table.store, this.staging.job, this.record);
     this.recorded = true;

@@ -52,7 +52,7 @@ export class Jobs {
     const latest = stored?.snapshot ?? NO_TABLE;
     const ref = { id: request.id, table: target, uri: table.store.uri };
     const record: JobRecord = earlier ?? { format: 1, ...request, versionBefore: latest.version, workflow };
-    const job = new Job(ref, operation, input, table, this.resolver, record, earlier !== undefined);
+    const job = new Job(ref, operation, input, table, this.resolver, record, earlier !== undefined, stored);
     if (!earlier && readLedger(latest).commits.entries.some(([id]) => id.startsWith(job.commitPrefix))) {
       await job.assertAlive();
     }
@@ -96,8 +96,8 @@ export class Jobs {
   }
 
   async readRound(job: Job, round: number): Promise<RoundRecord> {
-    return this.#cached(job.ref, job.staging.round(round), async (path) => {
-      const record = await readJson<RoundRecord>(job.table.store, path);
+    return this.#cached(job.ref, roundKey(job, round, job.ref.plan), async () => {
+      const record = await readJson<RoundRecord>(job.table.store, job.staging.round(round));
       if (!record) throw jobLost(job.ref, job.table.store.local);
       return record;
     });
@@ -106,17 +106,16 @@ export class Jobs {
   /** Returns the record that counts, which is another attempt's if that came first. */
   async publishRound(job: Job, round: number, record: RoundRecord): Promise<RoundRecord> {
     const winner = await publishJson(job.table.store, job.staging.round(round), record);
-    this.#cache.set(`${job.ref.uri}/${job.staging.round(round)}`, Promise.resolve(winner));
+    if (winner.tasks) {
+      this.#cache.set(`${job.ref.uri}/${roundKey(job, round, winner.pinnedCopy)}`, Promise.resolve(winner));
+    }
     return winner;
   }
 
   /** Returns the name of the copy. */
   async storePinned(job: Job, pinned: Snapshot): Promise<string> {
     const copy = uniqueName();
-    await Promise.all([
-      job.ensureRecorded(),
-      job.table.store.put(job.staging.pinned(copy), encodeManifestFile(pinned)),
-    ]);
+    await Promise.all([job.attach(), job.table.store.put(job.staging.pinned(copy), encodeManifestFile(pinned))]);
     this.#cache.set(`${job.ref.uri}/${job.staging.pinned(copy)}`, Promise.resolve(pinned));
     return copy;
   }
@@ -151,6 +150,11 @@ export class Jobs {
     }
     return loading;
   }
+}
+
+/** A round's record goes with a table that is dropped, and a retry on another worker writes a new one at its path. */
+function roundKey({ staging }: Job, round: number, plan = ''): string {
+  return `${staging.round(round)} ${plan}`;
 }
 
 /** An attempt that was frozen until after its job ended would leave its output behind for good. */

@@ -107,8 +107,9 @@ export async function commit<Receipt>(request: CommitRequest<Receipt>): Promise<
         noted,
       ]);
 
+      const traces = { note: notePath(folder, note), transaction: transactionPath(candidate.manifest.transactionFile) };
       mayHaveLanded = true;
-      const landed = await publish(table, note, bytes);
+      const landed = await publish(table, note, bytes, traces);
       if (landed === true) imports.keep();
       mayHaveLanded = false;
       if (landed instanceof LanceError) throw landed;

@@ -1,10 +1,11 @@
 // Puts a manifest, and finds out what became of it.
 import { LanceError, unknownOutcome } from '../../contract/failures.js';
+import { collect } from '../../storage/store.js';
 import { decodeInlineTransaction } from '../format/manifest-file.js';
 import { dataPath, deletionPath, manifestPath, segmentFolder, VERSION_HINT } from '../format/paths.js';
 import type { Snapshot } from '../snapshot.js';
 import type { Table } from '../table.js';
-import { latestName, readLatest, readVersion, type VersionName } from '../versions.js';
+import { latestName, readLatest, readVersion, versionNames, type VersionName } from '../versions.js';
 import { findCommit, readLedger } from './ledger.js';
 
 /** A version that an attempt at a commit aims at. */
@@ -15,12 +16,22 @@ export interface Proposal extends VersionName {
   files: readonly string[];
 }
 
+/** Files that an attempt wrote before its last look at the table. */
+export interface Traces {
+  note: string;
+  transaction: string;
+}
+
 /**
- * `true` if the manifest became that version, `false` if it surely did not and never will, or the refusal of a file
- * system. Any error that is thrown means that the outcome is not known,
- * and a later attempt has to ask the ledger.
+ * `true` if the manifest became that version, `false` if it surely did not and never will, or why it never can. Any
+ * error that is thrown means that the outcome is not known, and a later attempt has to ask the ledger.
  */
-export async function publish(table: Table, proposal: Proposal, bytes: Uint8Array): Promise<boolean | LanceError> {
+export async function publish(
+  table: Table,
+  proposal: Proposal,
+  bytes: Uint8Array,
+  traces: Traces,
+): Promise<boolean | LanceError> {
   const { store, managedVersions } = table;
   const { version } = proposal;
   const path = manifestPath(version, proposal.naming);
@@ -37,7 +48,18 @@ export async function publish(table: Table, proposal: Proposal, bytes: Uint8Arra
     if (!there) throw failure;
     if (Buffer.compare(there, bytes) !== 0) return false;
   }
-  if (!(await confirm(table, proposal))) return false;
+  const [confirmed, astray] = await Promise.all([
+    confirm(table, proposal),
+    isAstray(table, proposal, traces).catch(unknownOutcome),
+  ]);
+  if (!confirmed) return false;
+  if (astray) {
+    await store.delete([path]).catch(unknownOutcome);
+    return new LanceError(
+      'JobLost',
+      `Another table took the place of ${store.uri} just before the commit. It is unchanged.`,
+    );
+  }
   // Lance probes upwards from this hint on file systems. It is only a hint, so a failure costs nothing.
   const hint = Buffer.from(JSON.stringify({ version }));
   if (store.local) await store.put(VERSION_HINT, hint).catch(() => undefined);
@@ -50,8 +72,23 @@ export async function publish(table: Table, proposal: Proposal, bytes: Uint8Arra
  */
 export async function confirm(table: Table, proposal: Proposal): Promise<boolean> {
   if (await isInHistory(table, proposal).catch(unknownOutcome)) return true;
-  await table.store.delete([manifestPath(proposal.version, proposal.naming)]);
+  // In a table that has taken the place of ours since the put, the name is that of a version of its own.
+  const stored = await readVersion(table, proposal).catch(unknownOutcome);
+  if (stored && buildsOn(stored.snapshot, proposal)) {
+    await table.store.delete([manifestPath(proposal.version, proposal.naming)]);
+  }
   return false;
+}
+
+/**
+ * Whether the put came after another table had taken the place of ours, and made the manifest its latest version, without
+ * the files. The note alone also goes when a job ends, and a table's only version is never given up.
+ */
+async function isAstray(table: Table, proposal: Proposal, { note, transaction }: Traces): Promise<boolean> {
+  const { store, managedVersions } = table;
+  if (managedVersions || (await store.head(note)) || (await store.head(transaction))) return false;
+  const [latest, names] = await Promise.all([readLatest(table), collect(versionNames(table))]);
+  return latest?.snapshot.version === proposal.version && buildsOn(latest.snapshot, proposal) && names.length > 1;
 }
 
 async function isInHistory(table: Table, proposal: Proposal): Promise<boolean> {
