@@ -80,6 +80,15 @@ it.each([
   expect(outcome.type).toBe('JobLost');
 });
 
+it('does not bring back a table that was dropped just before the put', async () => {
+  const uri = env.newUri();
+  await makeTable(uri, { fragments: 1 });
+  raceCommit(uri, async () => rmSync(uri, { recursive: true }));
+  expect((await failureOf(append(uri))).type).toBe('JobLost');
+  await makeTable(uri, { fragments: 1 });
+  expect(await idsOf(uri)).toHaveLength(50);
+});
+
 it('removes no version of a table that came just after the put', async () => {
   const { uri, replace, expectUntouched } = await twoTables(withFragments(5));
   aroundManifestPut(uri, (put) => put().finally(replace));

@@ -71,7 +71,7 @@ export async function readVersion(table: Table, name: VersionName): Promise<Stor
  * Whether the table that had this version has gone, or another has taken its place. A table has no identity beyond its
  * versions, so one that has only later versions counts as the same, cleaned up.
  */
-export async function wasReplaced(table: Table, { snapshot, naming }: StoredVersion): Promise<boolean> {
+export async function wasReplaced(table: Table, { snapshot, naming }: Omit<StoredVersion, 'bytes'>): Promise<boolean> {
   const { version } = snapshot;
   const now = ((await readVersion(table, { version, naming })) ?? (await readLatest(table)))?.snapshot;
   const mark = ({ manifest }: Snapshot): unknown => [manifest.version, manifest.timestamp, manifest.transactionFile];

@@ -1,6 +1,6 @@
 // Puts a manifest, and finds out what became of it.
 import { LanceError, unknownOutcome } from '../../contract/failures.js';
-import { collect } from '../../storage/store.js';
+import { collect, isEmpty } from '../../storage/store.js';
 import { decodeInlineTransaction } from '../format/manifest-file.js';
 import { dataPath, deletionPath, manifestPath, segmentFolder, VERSION_HINT } from '../format/paths.js';
 import type { Snapshot } from '../snapshot.js';
@@ -57,7 +57,7 @@ export async function publish(
     await store.delete([path]).catch(unknownOutcome);
     return new LanceError(
       'JobLost',
-      `Another table took the place of ${store.uri} just before the commit. It is unchanged.`,
+      `The table ${store.uri} was dropped or replaced just before the commit. Nothing was committed.`,
     );
   }
   // Lance probes upwards from this hint on file systems. It is only a hint, so a failure costs nothing.
@@ -81,14 +81,17 @@ export async function confirm(table: Table, proposal: Proposal): Promise<boolean
 }
 
 /**
- * Whether the put came after another table had taken the place of ours, and made the manifest its latest version, without
- * the files. The note alone also goes when a job ends, and a table's only version is never given up.
+ * Whether the put came after the table was dropped or replaced, and made a latest version without files. The note alone
+ * also goes when a job ends. A table's only version counts only if all its data is gone.
  */
 async function isAstray(table: Table, proposal: Proposal, { note, transaction }: Traces): Promise<boolean> {
   const { store, managedVersions } = table;
   if (managedVersions || (await store.head(note)) || (await store.head(transaction))) return false;
   const [latest, names] = await Promise.all([readLatest(table), collect(versionNames(table))]);
-  return latest?.snapshot.version === proposal.version && buildsOn(latest.snapshot, proposal) && names.length > 1;
+  if (latest?.snapshot.version !== proposal.version || !buildsOn(latest.snapshot, proposal)) return false;
+  if (names.length > 1) return true;
+  const hasOwnData = latest.snapshot.fragments.some(({ files }) => files.some(({ baseId }) => baseId === undefined));
+  return hasOwnData && isEmpty(store.names('data'));
 }
 
 async function isInHistory(table: Table, proposal: Proposal): Promise<boolean> {
