@@ -60,6 +60,14 @@ it.each([
   await expectUntouched();
 });
 
+it('makes no clone of a source that was replaced meanwhile, and leaves no hold in the new one', async () => {
+  const { uri, replace, expectUntouched } = await twoTables(withFragments(2));
+  const target = { uri: env.newUri() };
+  beforeStaging(replace);
+  expect((await failureOf(env.lance.clone({ table: { uri }, target }))).type).toBe('JobLost');
+  await expectUntouched();
+});
+
 it('does not take a cleanup of the version that it planned on for another table', async () => {
   const uri = env.newUri();
   const native = await makeTable(uri);

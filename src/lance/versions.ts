@@ -74,8 +74,12 @@ export async function readVersion(table: Table, name: VersionName): Promise<Stor
 export async function wasReplaced(table: Table, { snapshot, naming }: Omit<StoredVersion, 'bytes'>): Promise<boolean> {
   const { version } = snapshot;
   const now = ((await readVersion(table, { version, naming })) ?? (await readLatest(table)))?.snapshot;
+  return !now || (now.version <= version && !isSameCommit(now, snapshot));
+}
+
+export function isSameCommit(left: Snapshot, right: Snapshot): boolean {
   const mark = ({ manifest }: Snapshot): unknown => [manifest.version, manifest.timestamp, manifest.transactionFile];
-  return !now || (now.version <= version && !isDeepStrictEqual(mark(now), mark(snapshot)));
+  return isDeepStrictEqual(mark(left), mark(right));
 }
 
 /** Decodes a manifest file of this table, reusing what it shares with the one decoded before. */

@@ -1,12 +1,11 @@
 // Finds what a cleanup may delete. Nothing here changes the table.
 import { basename, join } from 'node:path';
-import { isDeepStrictEqual } from 'node:util';
 import type { CleanupOptions } from '../../contract/cleanup.js';
 import { LanceError } from '../../contract/failures.js';
 import { manifestPath, STAGING, VERSIONS, type Naming } from '../../lance/format/paths.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import type { Table } from '../../lance/table.js';
-import { readVersion, versionNames } from '../../lance/versions.js';
+import { isSameCommit, readVersion, versionNames } from '../../lance/versions.js';
 import { realPath } from '../../storage/location.js';
 import { collect } from '../../storage/store.js';
 import { sum } from '../job/operation.js';
@@ -169,9 +168,8 @@ export function bytesOf({ versions, files, deadJobs }: Garbage): number {
  * is stored. If another cleanup took that, the retry surveys anew.
  */
 export async function assertStillSurveyed(table: Table, latest: Snapshot, naming: Naming): Promise<void> {
-  const mark = ({ manifest }: Snapshot): unknown => [manifest.timestamp, manifest.transactionFile];
   const stored = await readVersion(table, { version: latest.version, naming });
-  if (stored && isDeepStrictEqual(mark(stored.snapshot), mark(latest))) return;
+  if (stored && isSameCommit(stored.snapshot, latest)) return;
   throw new LanceError(
     'Unavailable',
     `Version ${latest.version} of ${table.store.uri} was removed or replaced while the cleanup read the table.`,

@@ -7,7 +7,7 @@ import type { Naming } from '../../lance/format/paths.js';
 import { readReuseSteps } from '../../lance/reuse.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { assertSupported } from '../../lance/support.js';
-import { requireLatest } from '../../lance/versions.js';
+import { requireLatest, wasReplaced } from '../../lance/versions.js';
 import { isUnder } from '../../storage/location.js';
 import type { Job } from '../job/job.js';
 import { openTable } from '../job/jobs.js';
@@ -65,6 +65,10 @@ export const clone: Operation<Input, State, Task, never, CloneResult> = {
       }
       const change = firstVersion(pinned, from.uri, await readReuseSteps(source, pinned), imports);
       if (hold) await placeHold(source.store, job.input.table, pinned, from.naming, hold).catch(suggestNoHold);
+      if (await wasReplaced(source, { snapshot: pinned, naming: from.naming })) {
+        if (hold) await releaseHold(source.store, hold);
+        throw new LanceError('JobLost', `The source ${from.uri} was dropped or replaced while it was cloned.`);
+      }
       return { change, receipt: null };
     });
     return { state, more: false };
