@@ -79,7 +79,8 @@ function refusal(column: string, cause: unknown): unknown {
       { cause },
     );
   }
-  if ((type !== 'InvalidInput' && type !== 'Internal') || message.includes('LanceError(IO)')) return cause;
+  if (!['InvalidInput', 'UnsupportedTable', 'Internal'].includes(type) || message.includes('LanceError(IO)'))
+    return cause;
   return new LanceError(
     'UnsupportedTable',
     `Lance cannot read back what it wrote for column ${column}. Give the column a plainer type: a list instead of a fixed-size list, or no dictionary. Lance said: ${message.slice(0, 300)}`,
