@@ -5,6 +5,7 @@ import type { BundleOptions, ReplayWorkerOptions, Worker, WorkerOptions } from '
 import { createActivities } from './activities/index.js';
 import { checkBundle, checkingBundle } from './bundle-check.js';
 import { lanceConfig, type LanceConfig, type ResolvedConfig } from './contract/config.js';
+import { NO_LOCAL_ACTIVITIES } from './contract/names.js';
 import { parseInput } from './contract/values.js';
 import { VERSION } from './version.js';
 
@@ -18,7 +19,7 @@ export interface LancePluginOptions {
   workflows?: boolean;
 }
 
-/** Adds the package's activities and workflows to a worker, and changes none of its other settings. */
+/** Adds the package's activities and workflows to a worker, whose own workflows and activities run as before. */
 export class LancePlugin extends SimplePlugin {
   private readonly config: ResolvedConfig;
   private readonly workflows: boolean;
@@ -42,6 +43,11 @@ export class LancePlugin extends SimplePlugin {
       ...this.withWorkflows(options),
       activities: { ...options.activities, ...created.activities },
       interceptors: { ...options.interceptors, activity },
+      // Without a cache, the SDK drops a local activity when another workflow has a task, and its own task times out.
+      patchActivationCallback: (patch) =>
+        patch.patchId === NO_LOCAL_ACTIVITIES
+          ? options.maxCachedWorkflows === 0
+          : (options.patchActivationCallback?.(patch) ?? true),
     };
   }
 

@@ -19,6 +19,12 @@ export type OperationName = keyof typeof WORKFLOW_TYPES;
 export const DEFAULT_TASK_QUEUE = 'lance';
 export const DEFAULT_HEARTBEAT_TIMEOUT = '20s';
 
+/**
+ * A patch that sends every activity through the server. A worker that can run local activities declines it, and history
+ * records the answer, so workers of both kinds can replay each other's workflows.
+ */
+export const NO_LOCAL_ACTIVITIES = 'temporal-lance.no-local-activities';
+
 /** The query that every workflow answers with a {@link JobProgress}. */
 export const PROGRESS_QUERY = 'lanceProgress';
 

@@ -5,6 +5,7 @@ import {
   CancelledFailure,
   ChildWorkflowFailure,
   isCancellation,
+  patched,
   scheduleActivity,
   scheduleLocalActivity,
   type ActivityOptions,
@@ -20,7 +21,7 @@ import type {
   TaskReport,
 } from '../contract/job.js';
 import { codeSpan } from '../contract/markdown.js';
-import { DEFAULT_HEARTBEAT_TIMEOUT } from '../contract/names.js';
+import { DEFAULT_HEARTBEAT_TIMEOUT, NO_LOCAL_ACTIVITIES } from '../contract/names.js';
 
 /** The job activities, each with its timeouts and retries. */
 export interface Calls {
@@ -69,6 +70,10 @@ export function callsFor(input: unknown): Calls {
     finish: (job) => scheduleActivity('lance.finish', [job], { ...options, ...finishing }),
     finishHere: (job) => scheduleLocalActivity('lance.finish', [job], { startToCloseTimeout: '1m', ...finishing }),
   };
+}
+
+export function canRunHere(): boolean {
+  return !patched(NO_LOCAL_ACTIVITIES);
 }
 
 /** The failure that users should see: the cause itself, not the activity or child that carried it. */

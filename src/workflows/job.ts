@@ -22,7 +22,7 @@ import type {
   TaskReport,
 } from '../contract/job.js';
 import type { JobProgress } from '../contract/names.js';
-import { callsFor, failureOf, type Calls } from './calls.js';
+import { callsFor, canRunHere, failureOf, type Calls } from './calls.js';
 import { Progress } from './progress.js';
 
 /** The most failures that a tolerant round passes on. With more, the cause is not a few bad fragments. */
@@ -150,7 +150,7 @@ export class JobRun {
     if (!leftovers) return;
     this.#leftovers = undefined;
     this.progress.enter('finishing');
-    const finish = quick ? this.calls.finishHere : this.calls.finish;
+    const finish = quick && canRunHere() ? this.calls.finishHere : this.calls.finish;
     await CancellationScope.nonCancellable(() => finish(leftovers)).catch((error: unknown) => {
       if ('uri' in leftovers) log.warn('The staging of a Lance job was not removed', { job: leftovers.id, error });
     });

@@ -8,7 +8,7 @@ import {
 } from '@temporalio/workflow';
 import type { InspectActivities } from '../contract/inspect.js';
 import type { MaintainActivities } from '../contract/maintain.js';
-import { callsFor, failureOf } from './calls.js';
+import { callsFor, canRunHere, failureOf } from './calls.js';
 
 type Activities = MaintainActivities & InspectActivities;
 type Read = <Name extends keyof Activities>(
@@ -25,6 +25,7 @@ export const read: Read = (name, request, summary) =>
 
 /** First as a local activity, which saves a round trip. Retries go through the server, which shows their cause. */
 export const readHere: Read = (name, request, summary) => {
+  if (!canRunHere()) return read(name, request, summary);
   const options = { startToCloseTimeout: '10m', retry: { maximumAttempts: 1 }, summary } as const;
   return scheduleLocalActivity<never>(name, [request], options).catch((error: unknown) => {
     const failure = failureOf(error);

@@ -22,7 +22,9 @@ it('records each workflow, and the ways in which a job ends', async () => {
   const client = new Client({ connection: await Connection.connect(server), identity: 'client' });
   const env = { ...scratch, client, taskQueue: 'lance' };
   const plugins = [new LancePlugin()];
-  await runWorker(server.address, { taskQueue: 'lance', identity: 'worker', plugins, ...PIPELINES, ...SABOTAGED });
+  const options = { identity: 'worker', plugins, ...PIPELINES, ...SABOTAGED };
+  await runWorker(server.address, { ...options, taskQueue: 'lance' });
+  await runWorker(server.address, { ...options, taskQueue: 'uncached', maxCachedWorkflows: 0 });
 
   /** A run, its children and the runs that continue them. */
   async function runsFrom(workflowId: string, runId?: string) {
@@ -49,6 +51,9 @@ it('records each workflow, and the ways in which a job ends', async () => {
   const slug = (name: string) => name.replace(/\W+/g, '-');
   for (const [name, scenario] of Object.entries(SCENARIOS))
     await save(await (await prepare(env, scenario)).start(slug(name)));
+
+  for (const name of ['create', 'maintain'])
+    await save(await (await prepare({ ...env, taskQueue: 'uncached' }, SCENARIOS[name])).start(`uncached-${name}`));
 
   const { source, uri, start } = await prepare(env, SCENARIOS.clone);
   await (await start()).result();
