@@ -9,7 +9,7 @@ const require = createRequire(import.meta.url);
 const dist = (path) => join(ROOT, 'dist', path);
 const BUNDLE = dist('workflow-bundle.js');
 
-const { status } = spawnSync(process.execPath, [require.resolve('typescript/bin/tsc')], {
+const { status } = spawnSync(process.execPath, [require.resolve('typescript/bin/tsc'), '--build'], {
   cwd: ROOT,
   stdio: [0, 2, 2],
 });

@@ -37,7 +37,8 @@ describe('with one worker', () => {
     await makeTable(uri);
     const job = await env.lance.start.write({ table: { uri }, mode: 'append', sources: [{ rows: rows(200, 100) }] });
     await job.result();
-    expect(await env.events(job.id, 'activityTaskScheduled')).toHaveLength(1);
+    const types = (await env.events(job.id, 'activityTaskScheduled')).map(({ activityType }) => activityType.name);
+    expect(types.filter((type) => type !== 'lance.finish')).toEqual(['lance.plan']);
     expectNoStrays(uri);
   });
 

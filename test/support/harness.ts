@@ -11,6 +11,7 @@ import { LancePlugin } from 'temporal-lance';
 import { LanceClient } from 'temporal-lance/client';
 import { afterAll, afterEach, beforeAll, inject, onTestFinished, vi } from 'vitest';
 import { LocalStore } from '../../dist/storage/local.js';
+import { WORKFLOW_CACHE } from './workflow-cache.js';
 
 export const BUNDLE = fileURLToPath(new URL('../../dist/workflow-bundle.js', import.meta.url));
 
@@ -77,8 +78,7 @@ export function useLance(config: any = {}, workerOptions: any = {}) {
       taskQueue,
       ...(workerOptions.workflowsPath ? {} : { workflowBundle: { codePath: BUNDLE } }),
       maxHeartbeatThrottleInterval: 200,
-      // The suite is also run with the cache off, which replays every workflow on each of its tasks.
-      maxCachedWorkflows: process.env.NO_WORKFLOW_CACHE ? 0 : 50,
+      ...WORKFLOW_CACHE,
       interceptors: { activity: [hook] },
       plugins: [new LancePlugin(typeof config === 'function' ? await config(env) : config)],
       ...workerOptions,

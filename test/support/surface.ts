@@ -11,6 +11,7 @@ import { NativeConnection, Worker, type WorkerOptions } from '@temporalio/worker
 import { afterAll, onTestFinished } from 'vitest';
 import { startServer } from '../../dist/cli/server.js';
 import { BUNDLE } from './harness.js';
+import { WORKFLOW_CACHE } from './workflow-cache.js';
 import { LancePlugin } from 'temporal-lance';
 
 const COMMAND = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
@@ -46,7 +47,7 @@ export async function runWorker(address: string, options: WorkerOptions) {
     connection,
     plugins: [new LancePlugin()],
     maxHeartbeatThrottleInterval: '50ms',
-    ...(process.env.NO_WORKFLOW_CACHE && { maxCachedWorkflows: 0 }),
+    ...WORKFLOW_CACHE,
     ...(options.plugins ? {} : { workflowBundle: { codePath: BUNDLE } }),
     ...options,
   });

@@ -2,6 +2,7 @@
 import { fileURLToPath } from 'node:url';
 import { DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker';
 import { LancePlugin } from 'temporal-lance';
+import { WORKFLOW_CACHE } from './workflow-cache.js';
 
 const { address, taskQueue, identity, config } = JSON.parse(process.argv[2]);
 Runtime.install({ logger: new DefaultLogger('ERROR') });
@@ -27,6 +28,7 @@ const worker = await Worker.create({
   // By default a heartbeat waits for 80% of its timeout, so that a short stall would end an attempt.
   maxHeartbeatThrottleInterval: 200,
   stickyQueueScheduleToStartTimeout: '1s',
+  ...WORKFLOW_CACHE,
   interceptors: { activity: [report] },
   plugins: [new LancePlugin(config)],
 });

@@ -10,6 +10,7 @@ import { LanceClient } from 'temporal-lance/client';
 import { startServer } from '../../../dist/cli/server.js';
 import { BUNDLE } from '../../support/harness.js';
 import { freePort } from '../../support/ports.js';
+import { WORKFLOW_CACHE } from '../../support/workflow-cache.js';
 import { Random } from './random.js';
 
 export const HEARTBEAT_TIMEOUT_MS = 2000;
@@ -56,7 +57,7 @@ export async function startCluster(folder: string, config: object, workerCount: 
     taskQueue,
     workflowBundle: { codePath: BUNDLE },
     enableNonLocalActivities: false,
-    maxCachedWorkflows: process.env.NO_WORKFLOW_CACHE ? 0 : 50,
+    ...WORKFLOW_CACHE,
     plugins: [new LancePlugin(config)],
   });
   const running = workflows.run();
