@@ -61,6 +61,13 @@ describe('a lossless cast happens', () => {
       [null, { a: 1, b: 'x', c: null }],
     ],
     [
+      'a map whose entries have other names',
+      f.map(f.utf8(), f.int8()),
+      f.map(f.field('keys', f.utf8(), false), f.field('values', f.int32())),
+      [[['a', 1]], []],
+      [[['a', 1]], []],
+    ],
+    [
       'text to a dictionary in a struct',
       f.struct({ a: f.dictionary(f.utf8()) }),
       f.struct({ a: f.utf8() }),

@@ -146,6 +146,15 @@ describe('Parquet and Arrow IPC', () => {
     expect(await storedValues(uri)).toEqual(valuesOf(table));
   });
 
+  it('stores a fixed-size list of strings as a list', async () => {
+    const pairs = [
+      ['a', null],
+      ['b', 'c'],
+    ];
+    const uri = await create(file(tableOf({ pairs: [f.fixedSizeList(f.utf8(), 2), pairs] })));
+    expect(await storedValues(uri)).toEqual({ pairs });
+  });
+
   it('creates a table without rows from a file without rows', async () => {
     expect(await storedTypes(await create(file(parquetOf(ids([])))))).toEqual({ id: 'Int32' });
   });
@@ -182,6 +191,16 @@ describe('JSON Lines', () => {
       ],
       late: [null, '1234567890123456789'],
       constructor: [null, 1n],
+    });
+  });
+
+  it('takes objects without keys, and keys that are always null in an object that is not always there', async () => {
+    const uri = await create(file('{"tags": {}, "user": {"id": 1, "mail": null}, "n": 1}\n{"n": 2}\n'));
+    await write(uri, 'append', file('{"tags": {"new":true}, "user": {"mail": "a@b.c"}, "n": 3}'));
+    expect(await storedValues(uri)).toEqual({
+      tags: ['{}', null, '{"new":true}'],
+      user: [{ id: 1n, mail: null }, null, { id: null, mail: 'a@b.c' }],
+      n: [1n, 2n, 3n],
     });
   });
 

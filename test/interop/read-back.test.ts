@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
 import { failureOf, useLance } from '../support/harness.js';
+import { open } from '../support/tables.js';
 import { usePylance } from './support/pylance.js';
 
 const env = useLance();
@@ -74,12 +75,13 @@ it.each(['id', 'c'])('appends to a dictionary column when %s is the primary key'
 
 it('gives up at once on values that Lance refuses to write', async () => {
   const uri = env.newUri();
-  await py.run('lance.write_dataset(pa.table({"id": [1]}), uri, data_storage_version="2.1")', { uri });
-  for (const [column, reason] of [
-    ['pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int32()))', /Map data type/],
-    ['pa.array([None, {"a": None}], pa.struct({"a": pa.null()}))', /type Null/],
-  ] as const) {
-    const write = env.lance.write({ table: { uri }, mode: 'overwrite', sources: await sourceOf(column) });
-    expect(await refusalOf(write)).toEqual({ type: 'UnsupportedTable', message: expect.stringMatching(reason) });
-  }
+  const create = `
+    lance.write_dataset(pa.table({"id": [1], "c": [{"a": None}]}), uri, data_storage_version="2.1")`;
+  await py.run(create, { uri });
+  const append = env.lance.write({ table: { uri }, mode: 'append', sources: [{ rows: [{ id: 2 }] }] });
+  expect(await refusalOf(append)).toEqual({ type: 'UnsupportedTable', message: expect.stringMatching(/type Null/) });
+  await (await open(uri)).dropColumns(['c']);
+  const sources = await sourceOf('pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int32()))');
+  const overwrite = env.lance.write({ table: { uri }, mode: 'overwrite', sources });
+  expect(await refusalOf(overwrite)).toEqual({ type: 'UnsupportedTable', message: expect.stringMatching(/Map data/) });
 });

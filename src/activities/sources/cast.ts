@@ -8,7 +8,7 @@ import { buildColumn, offsetsFor } from './build.js';
 import { bitAt, itemRange, NO_BYTES, offsetAt, sliceBits, strideOf, valuesOf, type Column } from './columns.js';
 import { hasOnlyShortNumbers } from './json-text.js';
 import { zoneOf } from './scalars.js';
-import { childrenOf, familyOf, invalid, isBlob, isJson, itemOf, typeName, type Family } from './types.js';
+import { childrenOf, familyOf, invalid, isBlob, isJson, itemOf, typeName, withChildren, type Family } from './types.js';
 
 /** Casts between families. Within one, each value decides. */
 const ALSO_CASTS_TO: Partial<Record<Family, Family[]>> = { text: ['bytes', 'instant', 'time'], bytes: ['text'] };
@@ -110,7 +110,8 @@ function share(
   if (family === 'list' || family === 'map') {
     const fixed = to.typeId === Type.FixedSizeList;
     if (fixed && !allOfLength(column, start, end, to.stride)) return undefined;
-    const items = child(column.children![0], ...itemRange(column, start, end), itemOf(to), `${path}[]`);
+    const source = family === 'map' ? namedAs(column.children![0]!, itemOf(to).type) : column.children![0];
+    const items = child(source, ...itemRange(column, start, end), itemOf(to), `${path}[]`);
     if (items && fixed) return { ...head, children: [items] };
     return items && { ...head, children: [items], offsets: rebase(column, start, end, to) };
   }
@@ -123,6 +124,12 @@ function share(
   if (typeName(from) !== typeName(to)) return undefined;
   if (family === 'bool') return { ...head, values: sliceBits(values as Uint8Array, start, end) };
   return { ...head, values: values.subarray(start * strideOf(to), end * strideOf(to)) };
+}
+
+/** Writers differ in what they call the key and the value of a map's entries. */
+function namedAs(entries: Column, to: DataType): Column {
+  const parts = childrenOf(entries.type).map((part, at) => ({ ...part, name: childrenOf(to)[at]!.name }));
+  return { ...entries, type: withChildren(entries.type, parts) };
 }
 
 function allOfLength(column: Column, start: number, end: number, length: number): boolean {

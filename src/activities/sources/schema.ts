@@ -8,7 +8,17 @@ import { schemaOf } from './decode.js';
 import { encodeIpc } from './fragments.js';
 import { tickOf } from './scalars.js';
 import type { Shape } from './shapes.js';
-import { childrenOf, familyOf, fieldFromArrow, invalid, itemOf, plainField, typeName, withChildren } from './types.js';
+import {
+  asJson,
+  childrenOf,
+  familyOf,
+  fieldFromArrow,
+  invalid,
+  itemOf,
+  plainField,
+  typeName,
+  withChildren,
+} from './types.js';
 
 /** The columns of each distinct kind of input. It lives in memory only. */
 export type SourceSchema = SourceColumns[];
@@ -82,7 +92,14 @@ function newField(name: string, columns: SourceSchema): Field {
       checkCast(field, merged, name, source.label);
     }
   }
-  return storable({ ...merged!, nullable: optional }, name);
+  return storable({ ...(declares(columns, name) ? merged! : emptyObjectsAsJson(merged!)), nullable: optional }, name);
+}
+
+/** Lance misreads a struct without fields. */
+function emptyObjectsAsJson(field: Field): Field {
+  const children = childrenOf(field.type).map(emptyObjectsAsJson);
+  const isEmpty = familyOf(field.type) === 'struct' && children.length === 0;
+  return isEmpty ? asJson(field) : { ...field, type: withChildren(field.type, children) };
 }
 
 function namesOf(source: SourceColumns): string[] {
@@ -142,7 +159,14 @@ function storable(field: Field, path: string): Field {
   );
   // Lance reads the items of a fixed-size list as optional, whatever was written.
   if (type.typeId === Type.FixedSizeList) children[0]!.nullable = true;
-  return { ...field, type: withChildren(type, children), metadata };
+  return { ...field, type: nearestWritable(withChildren(type, children)), metadata };
+}
+
+/** Lance fails to write a null struct that has a field of the null type, and a fixed-size list of items that vary in size. */
+function nearestWritable(type: DataType): DataType {
+  if (type.typeId === Type.FixedSizeList && 'offsets' in itemOf(type).type) return f.list(itemOf(type));
+  if (type.typeId !== Type.Struct) return type;
+  return f.struct(type.children.map((each) => (each.type.typeId === Type.Null ? { ...each, type: f.utf8() } : each)));
 }
 
 function toArrowSchema(fields: Field[], metadata?: Map<string, string> | null): arrow.Schema {

@@ -56,7 +56,6 @@ export class Shape {
       throw invalid(`Column "${path}" of ${source} holds ${examples}, which no one type can store. Use one type.`);
     }
     if (kinds[0] === 'object') {
-      if (this.fields.size === 0) return f.nullType();
       return f.struct([...this.fields].map(([key, shape]) => shape.toField(key, source, `${path}.${key}`)));
     }
     if (kinds[0] === 'list') {

@@ -69,12 +69,14 @@ export function isJson(field: Field): boolean {
   return extensionOf(field) === 'arrow.json';
 }
 
+export function asJson(field: Field): Field {
+  return { ...field, type: f.utf8(), metadata: new Map([...(field.metadata ?? []), [EXTENSION, 'arrow.json']]) };
+}
+
 /** The same values without an encoding that only matters in memory. */
 export function plainField(field: Field): Field {
   // Lance stores JSON in a binary form of its own, and converts only text that is marked as JSON.
-  if (extensionOf(field) === 'lance.json') {
-    return { ...field, type: f.utf8(), metadata: new Map([...field.metadata, [EXTENSION, 'arrow.json']]) };
-  }
+  if (extensionOf(field) === 'lance.json') return asJson(field);
 
   const plain = (type: DataType): DataType => {
     switch (type.typeId) {
