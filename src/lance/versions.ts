@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { LRUCache } from 'lru-cache';
 import { LanceError } from '../contract/failures.js';
 import { MB } from '../contract/values.js';
-import { decodeManifestFile } from './format/manifest-file.js';
+import { decodeInlineTransaction, decodeManifestFile } from './format/manifest-file.js';
 import { manifestPath, parseManifestName, VERSIONS, type Naming } from './format/paths.js';
 import { explainMissing } from './missing.js';
 import type { Snapshot } from './snapshot.js';
@@ -32,6 +32,11 @@ const recent = new LRUCache<string, Omit<StoredVersion, 'naming'>>({
   maxSize: RECENT_BYTES,
   sizeCalculation: ({ bytes }) => Math.min(bytes.length, RECENT_BYTES),
 });
+
+/** The label of the commit that made a version, if its manifest holds one. */
+export function operationOf({ snapshot, bytes }: StoredVersion): string | undefined {
+  return decodeInlineTransaction(bytes, `Version ${snapshot.version}`)?.operation.case;
+}
 
 /** `undefined` if the table has no version. */
 export async function readLatest(table: Table): Promise<StoredVersion | undefined> {

@@ -40,6 +40,11 @@ const JOBS = {
   drain: (table) => env.lance.optimizeIndices({ table, drainReuseIndex: true }),
   append: ({ uri }) => append(py, uri, rows(400, 100)),
   cleanup: ({ uri }) => py.on(uri, 'import datetime; ds.cleanup_old_versions(datetime.timedelta(0))'),
+  // The versions that remain are an overwrite and the restore that undoes it.
+  undo: async (table) => {
+    await py.on(table.uri, 'lance.write_dataset(ds.head(3), uri, mode="overwrite"); ds.restore()');
+    await env.lance.cleanup({ table, olderThan: 0, keepVersions: 2 });
+  },
   // With these, pylance moves the rows that the update changes into a new fragment, the last one.
   split: ({ uri }) => py.on(uri, `ds.delete("id >= 180 AND id < 200"); ds.optimize.compact_files(${ALONE})`),
   rotate: ({ uri }) =>
@@ -87,6 +92,8 @@ const CASES = [
   { history: 'update split optimizeIndices', writer: 'update_columns', stable: true },
   { history: 'compact update optimizeIndices', writer: 'DataReplacement', stable: false },
   { history: 'rotate update optimizeIndices', writer: 'DataReplacement', stable: false },
+  { history: 'update rotate optimizeIndices', writer: 'merge_insert', stable: false },
+  { history: 'update undo optimizeIndices', writer: 'merge_insert', stable: false },
 ];
 
 describe('an update in place leaves no old entry to answer', () => {

@@ -35,6 +35,31 @@ describe('an index from pylance', () => {
   });
 
   it.each([
+    ['ZONEMAP', 'id', 'nested.id = 1001', false],
+    ['BLOOMFILTER', 'id', 'nested.id = 1001', true],
+    ['NGRAM', 'text', "contains(nested.text, 'row 1001')", true],
+  ])('on a nested column is extended and compacted: %s', async (type, field, filter, stable) => {
+    const uri = env.newUri();
+    const code = `
+      def part(first):
+          rows = shaped("plain", first, 100)
+          return pa.table({"id": rows["id"], "nested": rows.to_struct_array()})
+      ds = lance.write_dataset(part(0), uri, enable_stable_row_ids=stable)
+      ds.create_scalar_index("nested." + field, type)
+      ds.insert(part(1000))
+      ds.delete("id % 5 = 0")`;
+    await same.run(code, { uri, type, field, stable });
+    for (const operation of ['optimizeIndices', 'compact']) {
+      await env.lance[operation]({ table: { uri } });
+      await expectIndexed(same, uri, operation);
+      // Lance plans a nested column's filter with no other type.
+      const plan = await same.on(uri, 'return ds.scanner(filter=filter).explain_plan()', { filter });
+      expect(plan.includes('ScalarIndex')).toBe(type === 'ZONEMAP');
+      expect(await same.rows(uri, { filter })).toMatchObject([{ id: 1001 }]);
+    }
+  });
+
+  it.each([
     ['ZONEMAP in a newer format', newest, 'plain', 'ds.create_scalar_index("id", "ZONEMAP")'],
     [
       'IVF_PQ without details',

@@ -4,10 +4,9 @@ import pLimit from 'p-limit';
 import { LanceError } from '../../contract/failures.js';
 import { liveRows } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
-import { decodeInlineTransaction } from '../../lance/format/manifest-file.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { tableNotFound } from '../../lance/missing.js';
-import { latestName, readVersion } from '../../lance/versions.js';
+import { latestName, operationOf, readVersion } from '../../lance/versions.js';
 import { sum } from '../job/operation.js';
 import { afterSetback } from '../job/setbacks.js';
 import { uniqueName } from '../job/staging.js';
@@ -99,7 +98,7 @@ async function rowsStayed({ table }: MergeJob, from: number, to: number): Promis
   const versions = Array.from({ length: to - from }, (_, at) => from + 1 + at);
   const labels = await pLimit(16).map(versions, async (version) => {
     const stored = await readVersion(table, { version, naming });
-    return stored && decodeInlineTransaction(stored.bytes, `Version ${version}`)?.operation.case;
+    return stored && operationOf(stored);
   });
   return labels.every((label) => KEEP_ROWS_IN_PLACE.includes(label));
 }

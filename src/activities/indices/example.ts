@@ -18,6 +18,7 @@ import { kindOf } from '../../lance/indices.js';
 import { columnOf, nextFieldId, withDescendants } from '../../lance/schema.js';
 import { FLAGS, type Snapshot } from '../../lance/snapshot.js';
 import { inTemporaryFolder, scratchTable, shownFragments, type ViewSpec } from '../../lance/view.js';
+import { isSeeded } from './seed.js';
 import { createIndex } from './settings.js';
 import { vectorSettings } from './vector.js';
 
@@ -33,7 +34,9 @@ export function withExample<T>(
   work: (spec: ViewSpec) => Promise<T>,
 ): Promise<T> {
   const kind = kindOf(segment)!;
-  const shown = withoutCompaction(kind.holdsRowIds ? spec : withoutStableRowIds(spec), segment.fieldIds[0]!);
+  const fieldId = segment.fieldIds[0]!;
+  const alone = withoutCompaction(kind.holdsRowIds ? spec : withoutStableRowIds(spec), fieldId);
+  const shown = isSeeded(kind.type) ? withNamesake(alone, fieldId) : alone;
   const listing = (coverage: number[], example: Example = { root, segment }) => ({
     root: example.root,
     segments: [{ ...example.segment, coverage: encodeBitmap(coverage) }],
@@ -121,6 +124,20 @@ function withoutCompaction(spec: ViewSpec, fieldId: number): ViewSpec {
   const kept = withDescendants(snapshot, [columnOf(snapshot, fieldId)]);
   const fields = [...snapshot.manifest.fields.filter(({ id }) => kept.includes(id)), nulls];
   return { ...spec, snapshot: snapshot.with({ manifest: { fields } }), segments: [placeholder] };
+}
+
+/**
+ * Lance reads a nested field's values by its path, but looks for its type under its bare name. A column of nulls with
+ * that name and type answers there.
+ */
+function withNamesake(spec: ViewSpec, fieldId: number): ViewSpec {
+  const { snapshot } = spec;
+  if (columnOf(snapshot, fieldId) === fieldId) return spec;
+  const nested = { ...snapshot.field(fieldId)!, name: '__nested' };
+  const { name, logicalType } = nested;
+  const namesake = create(FieldSchema, { id: nextFieldId(snapshot), parentId: -1, name, logicalType, nullable: true });
+  const fields = [...snapshot.manifest.fields.map((field) => (field.id === fieldId ? nested : field)), namesake];
+  return { ...spec, snapshot: snapshot.with({ manifest: { fields } }) };
 }
 
 /**

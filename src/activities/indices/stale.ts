@@ -10,7 +10,7 @@ import { storedCoverage, type Index, type Indices, type LiveSegment } from '../.
 import { firstCreationVersion, lastUpdateVersion } from '../../lance/row-ids.js';
 import { withDescendants } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
-import { readVersion, versionNames, type VersionName } from '../../lance/versions.js';
+import { operationOf, readVersion, versionNames, type StoredVersion, type VersionName } from '../../lance/versions.js';
 import { collect } from '../../storage/store.js';
 
 /** The indices of one plan mostly ask for the same versions. */
@@ -67,15 +67,25 @@ async function mayHaveHeld(
   const coveredAtFirst = new Set(storedCoverage(first, listed));
   if (uncovered.some(({ id }) => coveredAtFirst.has(id))) return true;
 
-  // A segment that came with a compaction is a remapped one, and holds what that did.
   const before = await history.read(first.version - 1);
-  if (before?.fragments.some(({ id }) => !first.fragmentsById.has(id))) {
+  const operation = before && (await history.operationOf(first.version));
+  // A restore brings a segment back without its past.
+  if (operation === 'restore') return true;
+
+  // A segment that came with a compaction is a remapped one, and holds what that did.
+  const sources = before?.fragments.filter(({ id }) => !first.fragmentsById.has(id)) ?? [];
+  if (before && sources.length > 0) {
+    if (operation !== 'rewrite') return true;
     const remaining = new Set(first.segments.map(segmentId));
     const older = uncovered.filter(({ id }) => before.fragmentsById.has(id));
+    const hasOutput = uncovered.some(({ id }) => first.fragmentsById.has(id) && !before.fragmentsById.has(id));
     for (const origin of before.segments.filter(
       (each) => each.name === segment.name && !remaining.has(segmentId(each)),
     )) {
-      if (older.length > 0 && (await mayHaveHeld(history, before, origin, older, index))) return true;
+      // Lance also remaps the entries of sources that had left the bitmap.
+      const covered = new Set(storedCoverage(before, origin));
+      const suspects = hasOutput ? [...older, ...sources.filter(({ id }) => !covered.has(id))] : older;
+      if (suspects.length > 0 && (await mayHaveHeld(history, before, origin, suspects, index))) return true;
     }
     return false;
   }
@@ -95,23 +105,30 @@ async function mayHaveHeld(
 /** The versions up to `latest` that cleanup has left. */
 class History {
   readonly #names: Map<number, VersionName>;
-  readonly #recent = new LRUCache<number, Snapshot>({ max: 16 });
+  readonly #recent = new LRUCache<number, StoredVersion>({ max: 16 });
+  readonly #operations = new Map<number, string | undefined>();
 
   constructor(
     readonly table: TableWithBases,
     names: VersionName[],
     latest: Snapshot,
   ) {
-    const earlier = names.filter(({ version }) => version < latest.version);
+    const known = names.filter(({ version }) => version <= latest.version);
     this.#names = new Map(
-      earlier.sort((left, right) => left.version - right.version).map((name) => [name.version, name]),
+      known.sort((left, right) => left.version - right.version).map((name) => [name.version, name]),
     );
   }
 
   async read(version: number): Promise<Snapshot | undefined> {
-    const name = this.#names.get(version);
-    if (name && !this.#recent.has(version)) this.#recent.set(version, (await readVersion(this.table, name))?.snapshot);
-    return this.#recent.get(version);
+    return (await this.#stored(version))?.snapshot;
+  }
+
+  async operationOf(version: number): Promise<string | undefined> {
+    if (!this.#operations.has(version)) {
+      const stored = await this.#stored(version);
+      this.#operations.set(version, stored && operationOf(stored));
+    }
+    return this.#operations.get(version);
   }
 
   /** The first that lists the segment. That is mostly just after the one that it names, so the search starts there. */
@@ -127,5 +144,11 @@ class History {
       else low = probe + 1;
     }
     return first;
+  }
+
+  async #stored(version: number): Promise<StoredVersion | undefined> {
+    const name = this.#names.get(version);
+    if (name && !this.#recent.has(version)) this.#recent.set(version, await readVersion(this.table, name));
+    return this.#recent.get(version);
   }
 }

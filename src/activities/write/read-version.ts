@@ -2,10 +2,9 @@ import { isDeepStrictEqual } from 'node:util';
 import { LanceError } from '../../contract/failures.js';
 import type { TableWithBases } from '../../lance/bases.js';
 import { sameData, sameDeletions } from '../../lance/format/fragment.js';
-import { decodeInlineTransaction } from '../../lance/format/manifest-file.js';
 import { findMatches } from '../../lance/matches.js';
 import type { Snapshot } from '../../lance/snapshot.js';
-import { latestName, readVersion, type StoredVersion } from '../../lance/versions.js';
+import { latestName, operationOf, readVersion, type StoredVersion } from '../../lance/versions.js';
 
 /** Watches that no row matching a filter changes after the version that new rows were computed from. */
 export class ReadVersionGuard {
@@ -29,9 +28,9 @@ export class ReadVersionGuard {
     // Compaction moves rows without changing them, which only the versions in between can tell from a change.
     if (await this.#differ(before, latest)) {
       while (before.version < latest.version) {
-        const { snapshot, bytes } = await this.#read(before.version + 1);
-        const compacted = decodeInlineTransaction(bytes, `Version ${snapshot.version}`)?.operation.case === 'rewrite';
-        if (!compacted && (await this.#differ(before, snapshot))) {
+        const stored = await this.#read(before.version + 1);
+        const { snapshot } = stored;
+        if (operationOf(stored) !== 'rewrite' && (await this.#differ(before, snapshot))) {
           throw this.#conflict(`Rows that match the predicate changed in version ${snapshot.version}`);
         }
         before = snapshot;

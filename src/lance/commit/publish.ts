@@ -1,11 +1,10 @@
 // Puts a manifest, and finds out what became of it.
 import { LanceError, unknownOutcome } from '../../contract/failures.js';
 import { collect, isEmpty } from '../../storage/store.js';
-import { decodeInlineTransaction } from '../format/manifest-file.js';
 import { dataPath, deletionPath, manifestPath, segmentFolder, VERSION_HINT } from '../format/paths.js';
 import type { Snapshot } from '../snapshot.js';
 import type { Table } from '../table.js';
-import { latestName, readLatest, readVersion, versionNames, type VersionName } from '../versions.js';
+import { latestName, operationOf, readLatest, readVersion, versionNames, type VersionName } from '../versions.js';
 import { findCommit, readLedger } from './ledger.js';
 
 /** A version that an attempt at a commit aims at. */
@@ -103,10 +102,7 @@ async function isInHistory(table: Table, proposal: Proposal): Promise<boolean> {
   if (findCommit(readLedger(latest.snapshot), proposal.commitId)) return false;
   // A restore takes the ledger back too, so ask the version that follows.
   const next = await readVersion(table, { version: version + 1, naming });
-  if (next) {
-    const restored = decodeInlineTransaction(next.bytes, 'The next version')?.operation.case === 'restore';
-    return restored || buildsOn(next.snapshot, proposal);
-  }
+  if (next) return operationOf(next) === 'restore' || buildsOn(next.snapshot, proposal);
   if (readLedger(latest.snapshot).commits.forgottenThrough < version) return false;
   throw new Error('the ledger no longer reaches back to it');
 }
