@@ -41,6 +41,8 @@ export async function lanceMaintain(
   const progress = new Progress(own?.progress).publish();
   const sweep = own ?? (await begin(input));
   while (sweep.page.tables.length > 0 || sweep.page.next) {
+    // A new run would not know of the cancellation.
+    throwIfCancelled();
     if (workflowInfo().continueAsNewSuggested) return continueAsNew({}, { ...sweep, progress: progress.current });
     await (sweep.page.tables.length > 0 ? workThroughPage(sweep, progress) : listNextPage(sweep));
   }

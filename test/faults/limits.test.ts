@@ -124,3 +124,19 @@ it('does not lose a cancellation that comes as a run hands over to the next', as
   expect(latestOf(uri).version).toBe(21);
   expectNoStrays(uri);
 });
+
+it('ends a maintenance of many tables that is cancelled as it hands over', async () => {
+  let [job, countdown] = [undefined, 0];
+  const lance = await lanceWith(async (type, run) => {
+    const result = await run();
+    if (type === 'lance.assess' && countdown-- === 0) await (await job).cancel();
+    return result;
+  });
+  const tables = Array.from({ length: 12 }, () => ({ uri: env.newUri() }));
+  for (const { uri } of tables) await makeTable(uri, { fragments: 1, size: 1 });
+  for (const table of [4, 5, 6]) {
+    countdown = table;
+    job = lance.start.maintain({ tables, parallelTables: 1, dryRun: true });
+    expect(await failureOf((await job).result())).toBeInstanceOf(CancelledFailure);
+  }
+});
