@@ -170,6 +170,12 @@ describe('Parquet and Arrow IPC', () => {
     }
     expect(await idsOf(await create(file(parquetOf(ids([1])))))).toEqual([1]);
   });
+
+  it('refuses an Arrow file whose damage only Lance notices', async () => {
+    const bytes = Buffer.from(f.tableToIPC(f.tableFromArrays({ text: ['whole'] }, { types: { text: f.utf8() } }), {}));
+    bytes[bytes.indexOf('whole')] = 255;
+    expect(await refusal(create(file(bytes)))).toMatch(/UTF-?8/i);
+  });
 });
 
 describe('JSON Lines', () => {

@@ -37,6 +37,7 @@ const FAILURE_PATTERNS: [RegExp, FailureType][] = [
     /Invalid (user )?input|Schema error|LanceError\(Schema\)|Cast error|Divide by zero|Arithmetic overflow|Error during planning/,
     'InvalidInput',
   ],
+  [/record batch from IPC file/, 'InvalidInput'],
 ];
 
 /** Classifies an error of a LanceDB call on `store`. It may come from vended credentials that ran out meanwhile. */

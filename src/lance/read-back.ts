@@ -1,11 +1,11 @@
 // Lance writes some columns without an error and then fails to read them: dictionaries with more entries than their keys
-// can number or with runs of equal entries, and fixed-size lists of structs or nulls. Often the values decide, so new
-// files are read before a commit lists them.
+// can number or with runs of equal entries, fixed-size lists of structs or nulls, and structs without fields. Often the
+// values decide, so new files are read before a commit lists them.
 import { LanceError, listSome } from '../contract/failures.js';
 import { collect, type Store } from '../storage/store.js';
 import { arrowFilesOf, engineFailure } from './engine.js';
 import type { Field, Fragment } from './format/lance_pb.js';
-import { columnName, columnOf, withDescendants } from './schema.js';
+import { columnName, columnOf, lineage, withDescendants } from './schema.js';
 import type { Snapshot } from './snapshot.js';
 import { readView } from './view.js';
 
@@ -21,10 +21,13 @@ const PRIMARY_KEY_TAGS = [12, 13];
  */
 export async function assertReadsBack(store: Store, snapshot: Snapshot, made: readonly Fragment[]): Promise<void> {
   const { fields } = snapshot.manifest;
+  const empty = emptyStructs(snapshot);
+  const isDoubtful = (field: Field) => empty.includes(field.id) || hasDoubtfulType(field);
   if (!fields.some(isDoubtful)) return;
   const fragments = made
     .map((each) => ({ ...each, files: each.files.filter(({ baseId }) => baseId === undefined), deletions: undefined }))
     .filter(({ files }) => files.length > 0);
+  assertEmptyStructsHarmless(snapshot, fragments);
   const inFiles = new Set(fragments.flatMap(({ files }) => files.flatMap(({ fieldIds }) => fieldIds)));
   const columnsWith = (test: (field: Field) => boolean) =>
     new Set(fields.filter(test).map(({ id }) => columnOf(snapshot, id)));
@@ -55,7 +58,34 @@ export async function assertReadsBack(store: Store, snapshot: Snapshot, made: re
   });
 }
 
-function isDoubtful({ logicalType, metadata }: Field): boolean {
+/**
+ * Lance's reader skips the column of a struct without fields, and gives no error. Each later field of the file then gets
+ * the values of the one before, and nulls in it or in a list around it are lost.
+ */
+export function assertEmptyStructsHarmless(snapshot: Snapshot, made: readonly Fragment[]): void {
+  for (const id of emptyStructs(snapshot)) {
+    const filesWith = ({ files }: Fragment) => files.filter(({ fieldIds }) => fieldIds.includes(id));
+    const written = made.flatMap(filesWith);
+    if (written.length === 0) continue;
+    const isFollowed = written.some(({ fieldIds }) => fieldIds.at(-1) !== id);
+    const isInList = lineage(snapshot, id).some(({ logicalType }) => logicalType !== 'struct');
+    const hasNulls = snapshot.fragments.some((fragment) => filesWith(fragment).length === 0);
+    if (!isFollowed && !isInList && !hasNulls) continue;
+    throw new LanceError(
+      'UnsupportedTable',
+      `Column ${columnName(snapshot, id)} is a struct without fields, which Lance misreads before another column, in a list or with nulls. Drop it, or give it a field.`,
+    );
+  }
+}
+
+/** File format 2.0 reads them right. */
+function emptyStructs({ manifest: { fields, dataFormat } }: Snapshot): number[] {
+  if (dataFormat?.version === '2.0') return [];
+  const parents = new Set(fields.map(({ parentId }) => parentId));
+  return fields.filter(({ id, logicalType }) => logicalType === 'struct' && !parents.has(id)).map(({ id }) => id);
+}
+
+function hasDoubtfulType({ logicalType, metadata }: Field): boolean {
   if (logicalType.startsWith('fixed_size_list:')) return !ORDINARY_VECTOR.test(logicalType);
   return logicalType.startsWith('dict:') || 'lance-encoding:blob' in metadata;
 }
@@ -83,7 +113,7 @@ function refusal(column: string, cause: unknown): unknown {
     return cause;
   return new LanceError(
     'UnsupportedTable',
-    `Lance cannot read back what it wrote for column ${column}. Give the column a plainer type: a list instead of a fixed-size list, or no dictionary. Lance said: ${message.slice(0, 300)}`,
+    `Lance cannot read back what it wrote for column ${column}. Give the column a plainer type: a list instead of a fixed-size list, no dictionary, no struct without fields. Lance said: ${message.slice(0, 300)}`,
     { cause },
   );
 }

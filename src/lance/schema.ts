@@ -92,7 +92,7 @@ function fieldPath(snapshot: Snapshot, fieldId: number): string[] {
 }
 
 /** From the top-level column down to the field. */
-function lineage(snapshot: Snapshot, fieldId: number): Field[] {
+export function lineage(snapshot: Snapshot, fieldId: number): Field[] {
   const fields: Field[] = [];
   for (let field = snapshot.field(fieldId); field; field = snapshot.field(field.parentId)) {
     if (fields.unshift(field) > snapshot.manifest.fields.length) {

@@ -1,7 +1,7 @@
 // Columns that Lance writes without an error, and may then fail to read.
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, it } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { failureOf, useLance } from '../support/harness.js';
 import { open } from '../support/tables.js';
 import { usePylance } from './support/pylance.js';
@@ -59,6 +59,52 @@ it('neither compacts nor appends a dictionary of numbers whose entries Lance wou
   const sources = await sourceOf('pa.array([1, None] * 8)', 2);
   expect(await refusalOf(env.lance.write({ table: { uri }, mode: 'append', sources }))).toEqual(REFUSED);
   expect(await py.rows(uri)).toEqual(before);
+});
+
+describe('a struct without fields', () => {
+  const EMPTY = { type: 'UnsupportedTable', message: expect.stringMatching(/Column c\S* is a struct without fields/) };
+  const create = async (columns: string) => {
+    const uri = env.newUri();
+    await py.run(`lance.write_dataset(pa.table(${columns}), uri, max_rows_per_file=1)`, { uri });
+    return uri;
+  };
+
+  it('is kept as the last column, where it can only be {}', async () => {
+    const uri = await create('{"id": [0, 1], "c": [{}, {}]}');
+    const append = (row) => env.lance.write({ table: { uri }, mode: 'append', sources: [{ rows: [row] }] });
+    expect(await refusalOf(append({ id: 2 }))).toEqual({
+      type: 'InvalidInput',
+      message: expect.stringMatching(/"c" has a null/),
+    });
+    await append({ id: 2, c: {} });
+    expect(await env.lance.compact({ table: { uri } })).toMatchObject({ fragmentsAdded: 1 });
+    expect(await py.rows(uri)).toEqual([0, 1, 2].map((id) => ({ id, c: {} })));
+  });
+
+  it.each([
+    ['before another column', 'for new in {"c": [{}, {}]}, {"d": [5, 6]}: ds.add_columns(pa.table(new).to_reader())'],
+    ['with nulls', 'ds.add_columns(pa.field("c", pa.struct({})))'],
+  ])('is not compacted %s', async (_, addColumns) => {
+    const uri = await create('{"id": [0, 1]}');
+    await py.on(uri, addColumns);
+    const before = await py.rows(uri);
+    expect(await refusalOf(env.lance.compact({ table: { uri } }))).toEqual(EMPTY);
+    expect(await py.rows(uri)).toEqual(before);
+  });
+
+  it('is not written in a list', async () => {
+    const sources = await sourceOf('pa.array([None, None], pa.list_(pa.struct({}), 1))');
+    const { message } = await failureOf(env.lance.write({ table: { uri: env.newUri() }, mode: 'create', sources }));
+    expect(message).toMatch(/struct without fields/);
+  });
+
+  it('is not merged on a key that comes after it', async () => {
+    const uri = await create('{"id": [0, 1], "c": [{}, {}]}');
+    await py.on(uri, 'ds.add_columns({"key": "id"})');
+    const sources = [{ rows: [{ c: {}, key: 0 }] }];
+    const merge = env.lance.mergeColumns({ table: { uri }, on: 'key', sources, ifExists: 'recompute' });
+    expect(await refusalOf(merge)).toEqual(EMPTY);
+  });
 });
 
 it.each(['id', 'c'])('appends to a dictionary column when %s is the primary key', async (key) => {

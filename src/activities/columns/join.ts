@@ -5,6 +5,7 @@ import { LanceError } from '../../contract/failures.js';
 import { addArrowFile } from '../../lance/engine.js';
 import { liveRows } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
+import { assertEmptyStructsHarmless } from '../../lance/read-back.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { quoteName } from '../../lance/sql.js';
 import { stagedFragment, stageFragments, type Staged } from '../../lance/staged.js';
@@ -88,6 +89,7 @@ export async function copySplit(job: MergeJob, context: Context, split: SourceSp
       await addArrowFile(view.lance, file);
     }
     const made = await view.latest();
+    assertEmptyStructsHarmless(made, made.fragments);
     return { made, fragments: await stageFragments(view, folder, made, [...made.fragments]) };
   });
   const rows = sum(made.fragments, liveRows);

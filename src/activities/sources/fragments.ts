@@ -77,7 +77,7 @@ async function* castChunks(
     const length = 'rows' in chunk ? chunk.rows.length : chunk.length;
     if (length === 0) continue;
     const convert = caster(chunk, fields);
-    const cast: Cast = (start, end) => withoutNaNVectors(convert(start, end), fields);
+    const cast: Cast = (start, end) => withoutNullEmptyStructs(withoutNaNVectors(convert(start, end), fields), fields);
     // The size of JavaScript rows shows only once some are built.
     let step = 'rows' in chunk ? 64 : stepFor(chunk.columns, length);
     let start = 'rows' in chunk ? 0 : (chunk.start ?? 0);
@@ -115,6 +115,16 @@ function withoutNaNVectors(columns: Column[], fields: Field[]): Column[] {
       }
     }
   }
+  return columns;
+}
+
+/** Lance refuses some of these nulls, and reads the others as `{}`. */
+function withoutNullEmptyStructs(columns: Column[], fields: Field[]): Column[] {
+  const isEmpty = ({ type, children = [] }: Column): boolean => type.typeId === Type.Struct && children.every(isEmpty);
+  const hasOne = (column: Column): boolean =>
+    (column.nullCount > 0 && isEmpty(column)) || (column.children ?? []).some(hasOne);
+  const field = fields[columns.findIndex(hasOne)];
+  if (field) throw new Rejected(`column "${field.name}" has a null for a struct without fields, which can only be {}`);
   return columns;
 }
 

@@ -11,6 +11,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 from answers import has_reuse_index, unindexed, user_indices, wrong_answers
+from random_tables import random_table, wrong_columns
 from shapes import blob, contents, shaped
 
 # What snippets keep for later ones, such as a handle on an older version.
