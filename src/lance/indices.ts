@@ -118,6 +118,11 @@ export function kindOf(segment: Segment): IndexKind | undefined {
   return { type, vector: true, holdsRowIds: true, readsThroughReuse: !hnsw };
 }
 
+/** Whether it answers with its best rows, whose places dead entries can take. */
+export function isRanked(kind: IndexKind | undefined): boolean {
+  return kind?.vector === true || kind?.type === 'fts';
+}
+
 export function vectorDetails(segment: Segment): VectorDetails {
   return fromBinary(VectorDetailsSchema, segment.details?.value ?? new Uint8Array());
 }

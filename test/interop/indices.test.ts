@@ -53,3 +53,19 @@ describe.each(TYPES)('our $type segments', (index) => {
     },
   );
 });
+
+it('with stable row ids, rows that a compaction left out take no places in ranked answers', async () => {
+  const uri = env.newUri();
+  const table = { uri };
+  await writeSample(same, uri, { stable: true });
+  await env.lance.createIndex({ table, column: 'text', type: 'fts' });
+  await env.lance.createIndex({ table, column: 'vector', type: 'ivf_flat', options: { numPartitions: 1 } });
+  const search = `
+    searches = [dict(full_text_query="delta", limit=10), dict(nearest=dict(column="vector", q=[0.5] * 16, k=10))]
+    return [ds.to_table(**each).num_rows for each in searches]`;
+  for (const predicate of ['id % 2 = 0', 'id < 200']) {
+    await same.on(uri, 'ds.delete(predicate)', { predicate });
+    expect(await env.lance.compact({ table })).toMatchObject({ changed: true, segmentsBuilt: 0 });
+    expect(await same.on(uri, search)).toEqual([10, 10]);
+  }
+});

@@ -1,7 +1,7 @@
 // Index work that a compaction does in rounds of its own.
 import type { TableWithBases } from '../../lance/bases.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
-import type { Index, Indices, LiveSegment } from '../../lance/indices.js';
+import { isRanked, type Index, type Indices, type LiveSegment } from '../../lance/indices.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { segmentsWithStaleEntries } from '../indices/stale.js';
 import { planSwap, type Swap } from '../indices/swap.js';
@@ -26,7 +26,7 @@ export async function staleJoinings(
 ): Promise<Joining[]> {
   if (latest.stableRowIds) return [];
   const joinings: Joining[] = [];
-  for (const index of indices.all.filter(({ kind }) => kind?.vector || kind?.type === 'fts')) {
+  for (const index of indices.all.filter(({ kind }) => isRanked(kind))) {
     if (!recipeLike(latest, index)) continue;
     const isUncovered = ({ id }: Fragment): boolean => !index.segmentOf.has(id);
     const stale = await segmentsWithStaleEntries(table, latest, indices, index, groups.flat().filter(isUncovered));

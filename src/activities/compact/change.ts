@@ -9,7 +9,7 @@ import { encodeBitmap, type Ids } from '../../lance/format/bitmap.js';
 import { encodeFragment, liveRows } from '../../lance/format/fragment.js';
 import type { Fragment, Segment } from '../../lance/format/lance_pb.js';
 import { segmentId } from '../../lance/format/paths.js';
-import { readIndices, type Indices, type LiveSegment } from '../../lance/indices.js';
+import { isRanked, kindOf, readIndices, type Indices, type LiveSegment } from '../../lance/indices.js';
 import { REUSE_INDEX, reuseEntry, reuseGroup } from '../../lance/reuse.js';
 import { filesStillFit } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
@@ -178,13 +178,25 @@ function without(lost: Ids, outputs: Fragment[], latest: Snapshot, imports: Impo
   });
 }
 
+/**
+ * The entries of rows that were left out stay, and would take the places of real rows in ranked answers. Lance masks them
+ * only while a bitmap names a fragment that has deletions or is gone, so one source stays in it.
+ */
 function withCoverageMoved(latest: Snapshot, _indices: Indices, landings: Landing[]): Segment[] {
   const coverage = new Map<Segment, Set<number>>();
+  const masked = new Set<LiveSegment>();
   for (const { carried, sources, outputs } of landings) {
+    const leavesRows =
+      sum(sources, ({ fragment }) => fragment.physicalRows) > sum(outputs, ({ physicalRows }) => physicalRows);
     for (const live of carried) {
       const ids = coverage.get(live.segment) ?? new Set(live.coverage);
       for (const { fragment } of sources) ids.delete(fragment.id);
       for (const { id } of outputs) ids.add(id);
+      const isMasked = masked.has(live) || live.coverage.size > live.fragments.length;
+      if (leavesRows && !isMasked && isRanked(kindOf(live.segment))) {
+        ids.add(sources[0]!.fragment.id);
+        masked.add(live);
+      }
       coverage.set(live.segment, ids);
     }
   }
