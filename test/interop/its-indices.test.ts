@@ -59,6 +59,21 @@ describe('an index from pylance', () => {
     }
   });
 
+  it('on a nested column follows the values that mergeColumns changes', async () => {
+    const [uri, patch] = [env.newUri(), env.newUri()];
+    const code = `
+      def part(values):
+          return pa.table({"id": range(len(values)), "nested": [{"x": each} for each in values]})
+      lance.write_dataset(part([1, 2, 3]), uri).create_scalar_index("nested.x", "BTREE")
+      lance.write_dataset(part([3]), patch)`;
+    await same.run(code, { uri, patch });
+    const sources = [{ table: { uri: patch } }];
+    await env.lance.mergeColumns({ table: { uri }, sources, on: 'id', ifExists: 'recompute' });
+    await expectIndexed(same, uri);
+    expect(await same.rows(uri, { filter: 'nested.x != 2' })).toMatchObject([{ id: 0 }, { id: 2 }]);
+    expect(await same.rows(uri, { filter: 'nested.x = 1' })).toEqual([]);
+  });
+
   it.each([
     ['ZONEMAP in a newer format', newest, 'plain', 'ds.create_scalar_index("id", "ZONEMAP")'],
     [

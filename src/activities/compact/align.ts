@@ -27,7 +27,7 @@ export async function staleJoinings(
   if (latest.stableRowIds) return [];
   const joinings: Joining[] = [];
   for (const index of indices.all.filter(({ kind }) => isRanked(kind))) {
-    if (!recipeLike(latest, index)) continue;
+    if (!recipeLike(index)) continue;
     const isUncovered = ({ id }: Fragment): boolean => !index.segmentOf.has(id);
     const stale = await segmentsWithStaleEntries(table, latest, indices, index, groups.flat().filter(isUncovered));
     if (stale.length === 0) continue;
@@ -61,7 +61,7 @@ export async function planJoinings(
     const uncovered = runs.flatMap((run) => [...run]).filter(({ id }) => !index.segmentOf.has(id));
     const { swap, replaced } = await planSwap(table, latest, indices, index, { uncovered, segments: [...segments] });
     const stale = replaced.filter((live) => !segments.has(live) && live.fragments.length > 0);
-    const order = { index: index.name, fieldId: index.fieldIds[0]!, recipe: recipeLike(latest, index)! };
+    const order = { index: index.name, fieldId: index.fieldIds[0]!, recipe: recipeLike(index)! };
     swaps.push(swap);
     tasks.push(...[...runs.map(byId), ...stale.map((live) => live.fragments)].map((run) => segmentTask(order, run)));
   }

@@ -47,7 +47,7 @@ export async function planCompaction(
     const orders = routes[at]!.rebuilt.map(({ index }) => ({
       index: index.name,
       fieldId: index.fieldIds[0]!,
-      recipe: recipeLike(latest, index)!,
+      recipe: recipeLike(index)!,
     }));
     const remaps = routes[at]!.remapped.map(({ index }) => index.name);
     const segments = orders.length + remaps.length > 0 ? { orders, remaps, firstFragmentId: 0 } : undefined;

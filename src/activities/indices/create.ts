@@ -51,7 +51,7 @@ export const createIndex: Operation<Input, State, SegmentTask, BuiltSegment, Cre
     const settings = { type: input.type, options: input.options };
     const indices = await readIndices(table, latest);
     const existing = await indexToExtend(job, latest, indices, fieldId);
-    const like = existing && recipeLike(latest, existing);
+    const like = existing && recipeLike(existing);
 
     let fragments = requestedFragments(input, latest);
     let swap: Swap = { index, basis: input.replace || existing ? undefined : [], replaces: [] };

@@ -9,7 +9,7 @@ import { decodeFragment, encodeFragment, fileBytes, fileOfField, liveRows } from
 import { FragmentSchema, type Fragment, type Segment } from '../../lance/format/lance_pb.js';
 import { contentName, segmentId } from '../../lance/format/paths.js';
 import { kindOf, storedCoverage } from '../../lance/indices.js';
-import { columnName, withDescendants } from '../../lance/schema.js';
+import { columnName, columnOf, withDescendants } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { stagedSegment, stageSegment, type Staged } from '../../lance/staged.js';
 import { shownFragments, writeView, type View, type ViewSpec } from '../../lance/view.js';
@@ -46,6 +46,8 @@ export interface BuiltSegment {
   stableRowIds?: boolean;
 }
 
+const PLAIN_TYPES = ['btree', 'bitmap', 'label_list', 'fm'] as const;
+
 /** Each sort takes about 40 MB of a pool of 150 MB that the whole process shares, and fails when that runs out. */
 const sorts = pLimit(2);
 
@@ -70,6 +72,11 @@ export function buildSegment(spec: ViewSpec, folder: string, order: SegmentOrder
     'like' in recipe
       ? { root: table.store.uri, segment: snapshot.segments.find((each) => segmentId(each) === recipe.like)! }
       : { root: table.store.child(recipe.model.root).uri, segment: stagedSegment(recipe.model) };
+  // These types have no settings to keep. Lance cannot follow their example on a nested column, and reads an FM one whole.
+  const plain = PLAIN_TYPES.find((type) => type === kindOf(example.segment)?.type);
+  if (plain && (plain === 'fm' || columnOf(snapshot, fieldId) !== fieldId)) {
+    return buildSegment(spec, folder, { ...order, recipe: { settings: { type: plain, options: {} } } });
+  }
   return buildLike(example);
 }
 

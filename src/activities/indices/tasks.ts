@@ -3,16 +3,12 @@ import { DEFAULT_SEGMENT_ROWS } from '../../contract/indices.js';
 import { liveRows } from '../../lance/format/fragment.js';
 import type { Fragment } from '../../lance/format/lance_pb.js';
 import type { Index } from '../../lance/indices.js';
-import { columnOf } from '../../lance/schema.js';
-import type { Snapshot } from '../../lance/snapshot.js';
 import type { Job } from '../job/job.js';
 import { sum, type Task, type TaskContext } from '../job/operation.js';
 import { fragmentTask, splitRuns } from '../job/runs.js';
 import { buildSegment, type BuiltSegment, type Recipe, type SegmentOrder } from './segment.js';
 import { partitionsFor, trainingSample } from './vector.js';
 import { isVectorType, type Settings } from './settings.js';
-
-const PLAIN_TYPES = ['btree', 'bitmap', 'label_list', 'fm'] as const;
 
 export interface SegmentTask extends Task, SegmentOrder {
   fragmentIds: number[];
@@ -45,11 +41,7 @@ export function trainingTask(
 }
 
 /** New segments follow the largest, whose model has seen the most. `undefined` for a vector index not yet trained. */
-export function recipeLike(snapshot: Snapshot, { segments, kind, fieldIds }: Index): Recipe | undefined {
-  // These types have no settings to keep. Lance cannot follow their example on a nested column, and reads an FM one whole.
-  const plain = PLAIN_TYPES.find((type) => type === kind?.type);
-  if (plain && (plain === 'fm' || columnOf(snapshot, fieldIds[0]!) !== fieldIds[0]))
-    return { settings: { type: plain, options: {} } };
+export function recipeLike({ segments, kind }: Index): Recipe | undefined {
   const trained = segments.filter(
     ({ segment, coverage }) => !kind?.vector || segment.files.length > 0 || coverage.size > 0,
   );

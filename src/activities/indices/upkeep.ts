@@ -49,7 +49,7 @@ export async function planUpkeep(
 ): Promise<Upkeep | undefined> {
   const segmentRows = rowsPerSegment(index.kind!.type, options.segmentRows);
   const uncovered = latest.fragments.filter(({ id }) => !index.segmentOf.has(id));
-  const like = recipeLike(latest, index);
+  const like = recipeLike(index);
   const settings = uncovered.length > 0 ? await settingsToRetrain(table, latest, index, like) : undefined;
   if (settings) {
     const { swap } = await planSwap(table, latest, indices, index, { uncovered: [], segments: index.segments });
