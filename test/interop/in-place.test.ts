@@ -120,3 +120,23 @@ describe('an update in place leaves no old entry to answer', () => {
     if (history.endsWith('optimizeIndices')) await expectIndexed(py, uri);
   });
 });
+
+it.each([
+  { stable: false, remaps: false },
+  { stable: false, remaps: true },
+  { stable: true, remaps: true },
+])('old entries of a fragment that is gone take no places in a search: %o', async ({ stable, remaps }) => {
+  const uri = env.newUri();
+  const table = { uri };
+  await writeSample(py, uri, { stable });
+  await env.lance.createIndex({ table, column: 'text', type: 'fts' });
+  await py.on(uri, WRITERS.merge_insert, { patch: PATCH });
+  await append(py, uri, rows(400, 200));
+  await py.on(uri, 'ds.delete("id >= 100 AND id < 200")');
+  if (remaps) await env.lance.compact({ table, targetRows: 300 });
+  await env.lance.optimizeIndices({ table });
+  const search = `
+    count = ds.to_table(full_text_query="delta").num_rows
+    return count - ds.to_table(full_text_query="delta", limit=count).num_rows`;
+  expect(await py.on(uri, search)).toBe(0);
+});

@@ -3,20 +3,25 @@
 // replace the segments that may still hold entries for its rows.
 import { LRUCache } from 'lru-cache';
 import type { TableWithBases } from '../../lance/bases.js';
-import { sameFields } from '../../lance/format/fragment.js';
-import type { Fragment, Segment } from '../../lance/format/lance_pb.js';
+import { liveRows, sameFields } from '../../lance/format/fragment.js';
+import type { Fragment, ReuseHistory_Step, Segment } from '../../lance/format/lance_pb.js';
 import { segmentId } from '../../lance/format/paths.js';
-import { storedCoverage, type Index, type Indices, type LiveSegment } from '../../lance/indices.js';
+import { isRanked, storedCoverage, type Index, type Indices, type LiveSegment } from '../../lance/indices.js';
+import { translateCoverage } from '../../lance/reuse.js';
 import { firstCreationVersion, lastUpdateVersion } from '../../lance/row-ids.js';
 import { withDescendants } from '../../lance/schema.js';
 import type { Snapshot } from '../../lance/snapshot.js';
 import { operationOf, readVersion, versionNames, type StoredVersion, type VersionName } from '../../lance/versions.js';
 import { collect } from '../../storage/store.js';
+import { sum } from '../job/operation.js';
 
 /** The indices of one plan mostly ask for the same versions. */
 const histories = new WeakMap<Indices, History>();
 
-/** The segments that may hold old entries for rows of `uncovered`. It errs towards naming too many. */
+/**
+ * The segments that may hold old entries for rows of `uncovered`, or entries that are masked only while some fragment is
+ * not covered. It errs towards naming too many.
+ */
 export async function segmentsWithStaleEntries(
   table: TableWithBases,
   latest: Snapshot,
@@ -37,13 +42,15 @@ export async function segmentsWithStaleEntries(
   const history = histories.get(indices) ?? new History(table, await collect(versionNames(table)), latest);
   histories.set(indices, history);
   const stale: LiveSegment[] = [];
+  const shedding = new Map<string, boolean>();
   for (const live of index.segments) {
     const { segment } = live;
     const led = movedAt !== undefined && segment.tableVersion <= movedAt.tableVersion;
     if (
       led ||
       segment.tableVersion < updatedAt ||
-      (await mayHaveHeld(history, latest, segment, uncovered, { fieldIds, followsRows }))
+      (await mayHaveHeld(history, latest, segment, uncovered, { fieldIds, followsRows })) ||
+      (isRanked(index.kind) && (await hasShedRows(history, latest, segment, indices.reuseSteps, shedding)))
     ) {
       stale.push(live);
     }
@@ -76,12 +83,9 @@ async function mayHaveHeld(
   const sources = before?.fragments.filter(({ id }) => !first.fragmentsById.has(id)) ?? [];
   if (before && sources.length > 0) {
     if (operation !== 'rewrite') return true;
-    const remaining = new Set(first.segments.map(segmentId));
     const older = uncovered.filter(({ id }) => before.fragmentsById.has(id));
     const hasOutput = uncovered.some(({ id }) => first.fragmentsById.has(id) && !before.fragmentsById.has(id));
-    for (const origin of before.segments.filter(
-      (each) => each.name === segment.name && !remaining.has(segmentId(each)),
-    )) {
+    for (const origin of replacedIn(first, before, segment)) {
       // Lance also remaps the entries of sources that had left the bitmap.
       const covered = new Set(storedCoverage(before, origin));
       const suspects = hasOutput ? [...older, ...sources.filter(({ id }) => !covered.has(id))] : older;
@@ -100,6 +104,47 @@ async function mayHaveHeld(
     if (then) return !sameFields(then, atFirst, fieldIds);
     return !builtOn || !before || (followsRows && lastUpdateVersion(fragment) > 0);
   });
+}
+
+/**
+ * Whether history shows that rows have left the segment without a trace in its bitmap by which Lance would mask them.
+ * Also when those rows are gone, their entries take the places of real rows in ranked answers.
+ */
+async function hasShedRows(
+  history: History,
+  listedIn: Snapshot,
+  segment: Segment,
+  reuseSteps: readonly ReuseHistory_Step[],
+  known: Map<string, boolean>,
+): Promise<boolean> {
+  const coverageIn = ({ segments }: Snapshot): Set<number> => {
+    const listed = segments.find((each) => segmentId(each) === segmentId(segment))!;
+    return translateCoverage(storedCoverage(listedIn, listed), reuseSteps);
+  };
+  const first = await history.firstWith(segment, listedIn);
+  const [then, now] = [coverageIn(first), coverageIn(listedIn)];
+  if (listedIn.stableRowIds) {
+    const fragments = listedIn.pick(now);
+    // Any deletion or gone fragment makes Lance mask all other row ids.
+    const masked = fragments.length < now.size || fragments.some(({ deletions }) => deletions);
+    return !masked && sum(fragments, liveRows) < sum(first.pick(then), liveRows);
+  }
+  if ([...then].some((id) => !now.has(id))) return true;
+
+  const before = (await history.operationOf(first.version)) === 'rewrite' && (await history.read(first.version - 1));
+  if (!before) return false;
+  for (const origin of replacedIn(first, before, segment)) {
+    const id = segmentId(origin);
+    if (!known.has(id)) known.set(id, await hasShedRows(history, before, origin, reuseSteps, known));
+    if (known.get(id)) return true;
+  }
+  return false;
+}
+
+/** The segments of this one's index that `version` no longer lists. */
+function replacedIn(version: Snapshot, before: Snapshot, { name }: Segment): Segment[] {
+  const remaining = new Set(version.segments.map(segmentId));
+  return before.segments.filter((each) => each.name === name && !remaining.has(segmentId(each)));
 }
 
 /** The versions up to `latest` that cleanup has left. */
