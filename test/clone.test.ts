@@ -240,6 +240,21 @@ test('the hold stays for as long as a clone of the clone reads the first source'
   expect([filesOf(join(table.uri, 'data')).length, (await rowsOf(second.uri)).length]).toEqual([1, 200]);
 });
 
+test('a hold stays for the files that its table only passes on', async () => {
+  const { table, target, native } = await pair();
+  const [second, third] = [{ uri: env.newUri() }, { uri: env.newUri() }];
+  await env.lance.clone({ table, target });
+  await env.lance.clone({ table: target, target: second });
+  await env.lance.clone({ table: second, target: third });
+  await expect(env.lance.releaseClone({ table: second, target: third })).rejects.toThrow('its latest version');
+  for (const each of [second, target]) {
+    expect(await env.lance.detachClone({ table: each })).toMatchObject({ holdsReleased: 0 });
+  }
+  await native.add(rows(1000, 1), { mode: 'overwrite' });
+  await clean(table);
+  expect(await rowsOf(third.uri)).toHaveLength(200);
+});
+
 test('a version from before a clone was detached is cloned only while its hold lasts, or without one', async () => {
   const { table, target } = await pair();
   const early = () => ({ table: target, target: { uri: env.newUri() }, version: 1 });

@@ -57,8 +57,11 @@ async function restingOn(source: Store, holds: readonly Hold[]): Promise<string[
   ];
 }
 
-function readsFrom({ manifest, fragments, segments }: Snapshot, source: Store): boolean {
-  const ids = manifest.bases.filter(({ uri }) => parseLocation(uri).uri === source.uri).map(({ id }) => id);
+/** A hold also keeps what the source borrows, through the source's own hold. Those tables' bases have lower ids. */
+function readsFrom({ manifest: { bases }, fragments, segments }: Snapshot, source: Store): boolean {
+  const own = bases.filter(({ uri }) => parseLocation(uri).uri === source.uri).map(({ id }) => id);
+  const inherited = bases.filter(({ id, isTableRoot }) => isTableRoot && id < Math.max(...own)).map(({ id }) => id);
+  const ids = [...own, ...inherited];
   const records = [...segments, ...fragments.flatMap(({ files, deletions }) => [...files, deletions])];
   return records.some((record) => record?.baseId !== undefined && ids.includes(record.baseId));
 }
