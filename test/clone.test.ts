@@ -3,6 +3,7 @@ import { basename, dirname, join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { connect } from '@lancedb/lancedb';
 import { expect, onTestFinished, test, vi } from 'vitest';
+import { seenFrom } from '../dist/activities/clone/shallow.js';
 import { LocalStore } from '../dist/storage/local.js';
 import { expectFullCoverage, expectRightAnswers } from './support/answers.js';
 import { aroundManifestPut, failureOf, raceCommit, useLance } from './support/harness.js';
@@ -268,8 +269,25 @@ test('a version from before a clone was detached is cloned only while its hold l
     type: 'InvalidInput',
     message: expect.stringContaining('reads files of another table'),
   });
+  // Nor does it help that the latest version has files under some other base path.
+  rewriteLatest(target.uri, (latest) => seenFrom(latest, target.uri));
+  await expect(env.lance.clone(early())).rejects.toThrow('reads files of another table');
   expect(await holdsOn(target)).toEqual([]);
   expect(await env.lance.clone({ ...early(), hold: false })).toMatchObject({ changed: true });
+});
+
+test('a version whose table is detached just before the hold is placed is not cloned', async () => {
+  const { table, target } = await pair();
+  const second = { uri: env.newUri() };
+  await env.lance.clone({ table, target });
+  const put = LocalStore.prototype.put;
+  let detaching;
+  vi.spyOn(LocalStore.prototype, 'put').mockImplementation(async function (path, bytes) {
+    if (path.startsWith('tree/')) await (detaching ??= env.lance.detachClone({ table: target }));
+    return put.call(this, path, bytes);
+  });
+  expect(await failureOf(env.lance.clone({ table: target, target: second }))).toMatchObject({ type: 'Conflict' });
+  expect([existsSync(second.uri), await holdsOn(target)]).toEqual([false, []]);
 });
 
 test("a clone's own cleanup leaves the source alone, and without a hold nothing is written there", async () => {

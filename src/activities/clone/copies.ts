@@ -24,6 +24,18 @@ export function borrows(snapshot: Snapshot, { files, deletions }: Fragment): boo
   return [...files, deletions].some((record) => isBorrowed(snapshot, record));
 }
 
+/** The ids of the base paths under which the version has files. */
+export function basesInUse({ fragments, segments }: Snapshot): Set<number | undefined> {
+  const records = [...segments, ...fragments.flatMap(({ files, deletions }) => [...files, deletions])];
+  return new Set(records.map((record) => record?.baseId));
+}
+
+/** The tables that the version borrows files from. */
+export function lendersOf(snapshot: Snapshot): string[] {
+  const used = basesInUse(snapshot);
+  return snapshot.manifest.bases.filter(({ id, isTableRoot }) => isTableRoot && used.has(id)).map(({ uri }) => uri);
+}
+
 export async function copyFragment(
   table: TableWithBases,
   pinned: Snapshot,

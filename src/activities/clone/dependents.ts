@@ -8,6 +8,7 @@ import { parseLocation } from '../../storage/location.js';
 import type { Store } from '../../storage/store.js';
 import { forEachManifest } from '../cleanup/holders.js';
 import { readStagedJobs } from '../cleanup/staged-jobs.js';
+import { basesInUse } from './copies.js';
 import { URI_KEY, type Hold } from './holds.js';
 
 /** Each in words, as seen from the clone. */
@@ -58,10 +59,9 @@ async function restingOn(source: Store, holds: readonly Hold[]): Promise<string[
 }
 
 /** A hold also keeps what the source borrows, through the source's own hold. Those tables' bases have lower ids. */
-function readsFrom({ manifest: { bases }, fragments, segments }: Snapshot, source: Store): boolean {
+function readsFrom(snapshot: Snapshot, source: Store): boolean {
+  const [{ bases }, used] = [snapshot.manifest, basesInUse(snapshot)];
   const own = bases.filter(({ uri }) => parseLocation(uri).uri === source.uri).map(({ id }) => id);
   const inherited = bases.filter(({ id, isTableRoot }) => isTableRoot && id < Math.max(...own)).map(({ id }) => id);
-  const ids = [...own, ...inherited];
-  const records = [...segments, ...fragments.flatMap(({ files, deletions }) => [...files, deletions])];
-  return records.some((record) => record?.baseId !== undefined && ids.includes(record.baseId));
+  return [...own, ...inherited].some((id) => used.has(id));
 }

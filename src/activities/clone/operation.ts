@@ -12,7 +12,7 @@ import { isUnder } from '../../storage/location.js';
 import type { Job } from '../job/job.js';
 import { openTable } from '../job/jobs.js';
 import type { Operation, Task } from '../job/operation.js';
-import { borrows, isBorrowed } from './copies.js';
+import { lendersOf } from './copies.js';
 import { holdFor, holdsOf, placeHold, releaseHold, type Hold } from './holds.js';
 import { firstVersion, ORIGIN_KEY, originOf } from './shallow.js';
 
@@ -47,7 +47,7 @@ export const clone: Operation<Input, State, Task, never, CloneResult> = {
       if (isCloneOf(latest, state.source)) return { state };
       throw targetExists(job);
     }
-    if (input.hold) await assertKept(source, snapshot, newest);
+    if (input.hold && !(await isKept(source, snapshot, newest))) throw notKept('InvalidInput', uri, version);
     const hold = input.hold ? holdFor(input.target, target.store.uri, version) : undefined;
     return { activity: 'cloning', tasks: [], state: { ...state, hold }, pinned: snapshot };
   },
@@ -69,6 +69,11 @@ export const clone: Operation<Input, State, Task, never, CloneResult> = {
         if (hold) await releaseHold(source.store, hold);
         throw new LanceError('JobLost', `The source ${from.uri} was dropped or replaced while it was cloned.`);
       }
+      // A detach of the source since the plan could not see this hold, and has released the source's own.
+      if (hold && !(await isKept(source, pinned))) {
+        await releaseHold(source.store, hold);
+        throw notKept('Conflict', from.uri, from.version);
+      }
       return { change, receipt: null };
     });
     return { state, more: false };
@@ -78,14 +83,17 @@ export const clone: Operation<Input, State, Task, never, CloneResult> = {
 };
 
 /** A hold keeps its own table's files. What a detached clone's earlier versions read elsewhere, nothing keeps. */
-async function assertKept(source: TableWithBases, chosen: Snapshot, newest: Snapshot): Promise<void> {
-  const readsOthers = (snapshot: Snapshot): boolean =>
-    snapshot.fragments.some((fragment) => borrows(snapshot, fragment)) ||
-    snapshot.segments.some((segment) => isBorrowed(snapshot, segment));
-  if (!readsOthers(chosen) || readsOthers(newest) || (await holdsOf(source, chosen)).length > 0) return;
-  throw new LanceError(
-    'InvalidInput',
-    `Version ${chosen.version} of ${source.store.uri} reads files of another table, whose cleanup may delete them. Clone a later version, or set hold to false and detach the new clone at once.`,
+async function isKept(source: TableWithBases, chosen: Snapshot, newest?: Snapshot): Promise<boolean> {
+  const lenders = lendersOf(chosen);
+  if (lenders.length === 0) return true;
+  const current = lendersOf(newest ?? (await requireLatest(source)).snapshot);
+  return lenders.every((uri) => current.includes(uri)) || (await holdsOf(source, chosen)).length > 0;
+}
+
+function notKept(type: 'InvalidInput' | 'Conflict', uri: string, version: number): LanceError {
+  return new LanceError(
+    type,
+    `Version ${version} of ${uri} reads files of another table, whose cleanup may delete them. Clone a later version, or set hold to false and detach the new clone at once.`,
   );
 }
 
