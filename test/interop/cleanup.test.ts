@@ -135,3 +135,17 @@ test('a clone of a table with blob sidecars reads them after it is detached and 
   expect(Object.values(await pylance.on(target.uri, READ_ALL))).toEqual([original]);
   expect(filesOf(target.uri).filter((path) => path.endsWith('.blob'))).not.toEqual([]);
 });
+
+test('a detached clone keeps its hold while it reads a base path that lies in its source', async () => {
+  const [table, target] = [{ uri: env.newUri() }, { uri: env.newUri() }];
+  const code = `
+    bases = [lance.DatasetBasePath(uri + "/data", "inner", False)]
+    lance.write_dataset(shaped("plain", 0, 5), uri, initial_bases=bases, target_bases=["inner"])`;
+  await pylance.run(code, table);
+  await env.lance.clone({ table, target });
+  const { holdKeptFor } = await env.lance.detachClone({ table: target });
+  await pylance.on(table.uri, 'ds.insert(shaped("plain", 5, 1), mode="overwrite")');
+  await env.lance.cleanup({ table, olderThan: 0 });
+  expect(await pylance.rows(target.uri)).toHaveLength(5);
+  expect(holdKeptFor).toEqual(['its latest version']);
+});

@@ -4,7 +4,7 @@ import { branchManifests, readBranches, readTags, TREE } from '../../lance/refs.
 import type { Snapshot } from '../../lance/snapshot.js';
 import type { Table } from '../../lance/table.js';
 import { readLatest } from '../../lance/versions.js';
-import { parseLocation } from '../../storage/location.js';
+import { isUnder, parseLocation } from '../../storage/location.js';
 import type { Store } from '../../storage/store.js';
 import { forEachManifest } from '../cleanup/holders.js';
 import { readStagedJobs } from '../cleanup/staged-jobs.js';
@@ -60,8 +60,9 @@ async function restingOn(source: Store, holds: readonly Hold[]): Promise<string[
 
 /** A hold also keeps what the source borrows, through the source's own hold. Those tables' bases have lower ids. */
 function readsFrom(snapshot: Snapshot, source: Store): boolean {
-  const [{ bases }, used] = [snapshot.manifest, basesInUse(snapshot)];
-  const own = bases.filter(({ uri }) => parseLocation(uri).uri === source.uri).map(({ id }) => id);
-  const inherited = bases.filter(({ id, isTableRoot }) => isTableRoot && id < Math.max(...own)).map(({ id }) => id);
-  return [...own, ...inherited].some((id) => used.has(id));
+  const bases = snapshot.manifest.bases.map((base) => ({ ...base, uri: parseLocation(base.uri).uri }));
+  const sourceId = Math.max(...bases.filter(({ uri }) => uri === source.uri).map(({ id }) => id));
+  const roots = [source, ...bases.filter(({ id, isTableRoot }) => isTableRoot && id < sourceId)];
+  const used = basesInUse(snapshot);
+  return bases.some(({ id, uri }) => used.has(id) && roots.some((root) => isUnder(uri, root.uri)));
 }
