@@ -1,9 +1,11 @@
 import { once } from 'node:events';
-import { readdirSync, rmSync } from 'node:fs';
-import { cancelled, heartbeat } from '@temporalio/activity';
+import { readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { activityInfo, cancelled, heartbeat } from '@temporalio/activity';
 import { CancelledFailure } from '@temporalio/client';
 import { describe, expect, it, vi } from 'vitest';
 import { Resolver } from '../dist/catalog/resolver.js';
+import { LanceError } from '../dist/contract/failures.js';
+import { LocalStore } from '../dist/storage/local.js';
 import { failureOf, raceCommit, useLance } from './support/harness.js';
 import { expectNoStrays, filesOf, latestOf, makeTable, operationsSince, rows, rowsOf } from './support/tables.js';
 
@@ -83,6 +85,34 @@ describe('with one worker', () => {
       throw new Error('503');
     });
     expect(await failureOf((await job).result())).toBeInstanceOf(CancelledFailure);
+    expectNoStrays(uri);
+  });
+
+  it('ends as Unavailable, and leaves nothing, when the store fails a task on every attempt', async () => {
+    const { uri } = await compaction(env, 3);
+    const files = filesOf(uri);
+    const { putIfAbsent } = LocalStore.prototype;
+    const attempts = new Set();
+    vi.spyOn(LocalStore.prototype, 'putIfAbsent').mockImplementation(async function (path, bytes) {
+      const { activityType, activityId: id, attempt, namespace, workflowExecution: execution } = activityInfo();
+      if (activityType !== 'lance.task') return putIfAbsent.call(this, path, bytes);
+      attempts.add(attempt);
+      // The server takes a second for each retry, so it is told to give up sooner.
+      await env.client.workflowService.updateActivityOptions({
+        namespace,
+        execution,
+        id,
+        activityOptions: { retryPolicy: { maximumAttempts: 3 } },
+        updateMask: { paths: ['retry_policy.maximum_attempts'] },
+      });
+      throw new LanceError('Unavailable', 'Slow down.', { retryAfterMs: 1 });
+    });
+    writeFileSync(`${uri}.jsonl`, '{"id":1}\n'.repeat(1000));
+    const sources = [{ uri: `${uri}.jsonl` }];
+    const job = env.lance.write({ table: { uri }, mode: 'append', sources, rowsPerFragment: 2, concurrency: 1 });
+    expect(await failureOf(job)).toMatchObject({ type: 'Unavailable', message: expect.stringContaining('Slow down') });
+    expect([...attempts]).toEqual([1, 2, 3]);
+    expect(filesOf(uri)).toEqual(files);
     expectNoStrays(uri);
   });
 

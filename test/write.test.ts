@@ -82,6 +82,20 @@ describe('create', () => {
     expect(existsSync(uri)).toBe(false);
   });
 
+  it('spares the folders of another job that is creating the table when it fails', async () => {
+    const uri = env.newUri();
+    const folders = ['_staging/other', '_versions', 'data'].map((folder) => `${uri}/${folder}`);
+    const file = `${uri}.jsonl`;
+    writeFileSync(file, '{"id":1}\n'.repeat(1000));
+    env.before('lance.task', () => {
+      for (const folder of folders) mkdirSync(folder, { recursive: true });
+      writeFileSync(file, '{"id":2}\n');
+    });
+    const job = env.lance.write({ table: { uri }, mode: 'create', sources: [{ uri: file }], rowsPerFragment: 2 });
+    expect((await failureOf(job)).type).toBe('InvalidInput');
+    expect(folders.filter(existsSync)).toEqual(folders);
+  });
+
   it.each(['sp ace', 'ünï日本', '100%', 'a%20b', 'q?x', 'h#x'])('works in a folder named %s', async (name) => {
     const uri = `${env.folder}/${name}/t.lance`;
     mkdirSync(dirname(uri));
