@@ -91,6 +91,18 @@ describe('exactly once', () => {
     expect(await appended(uri)).toEqual([]);
   });
 
+  it("writes anew, once, when a restore and Lance's cleanup have left no trace", async () => {
+    const uri = env.newUri();
+    const native = await makeTable(uri);
+    dieAfterPut(uri, async () => {
+      await native.checkout(5).then(() => native.restore());
+      await optimizeAndPrune(native);
+    });
+    const { versionAfter } = await append(uri);
+    expect([versionAfter, await appended(uri)]).toEqual([latestOf(uri).version, [1000, 1001]]);
+    expectNoStrays(uri);
+  });
+
   it('asks the version itself when the ledger has forgotten, and fails when that is gone too', async () => {
     for (const gone of [false, true]) {
       const uri = env.newUri();

@@ -13,6 +13,8 @@ export interface Move {
   pylance?: [code: string, variables?: object];
   /** It removes versions. */
   cleans?: true;
+  /** It undoes commits. */
+  restores?: true;
 }
 
 export interface Context {
@@ -173,6 +175,7 @@ export const MOVES: Record<string, [weight: number, draw: (context: Context) => 
     ({ history, random }) => {
       const version = Math.max(history.known - random.below(5), 2);
       return {
+        restores: true,
         effect: (now) => statesSince(now, version).at(-1),
         pylance: ['ds = ds.checkout_version(version); ds.restore()', { version }],
       };
@@ -205,15 +208,15 @@ function some({ random }: Context, move: (filter: { sql: string; matches: (row: 
   return move({ sql: `id % 7 = ${rest}`, matches: ({ id }) => id % 7 === rest });
 }
 
-/** Three ids that the table has had, and a new one. */
+/** Three ids that were given out, and a new one, which a later upsert may still insert first. */
 function upsert({ history, random }: Context) {
   const old = new Set([0, 1, 2].map(() => history.nextId - 1 - random.below(24)));
   const changes = { day: random.below(4), val: 1 + random.below(99), text: random.pick(WORDS) };
   const rows = [...[...old].map((id) => ({ id, ...changes })), ...history.newRows(1)];
   const effect = replacing(
-    ({ id }) => old.has(id),
+    (row) => rows.some(({ id }) => id === row.id),
     (gone) => [
-      ...gone.map((row) => ({ ...row, ...changes })),
+      ...gone.map((row) => ({ ...row, ...rows.find(({ id }) => id === row.id) })),
       ...rows.filter((row) => !gone.some(({ id }) => id === row.id)),
     ],
   );
