@@ -45,7 +45,8 @@ it('every version is a serial replay of what its writers were told, through kill
     const nativeUpkeep = !stable && nth % 8 < 4;
     const place = nth % 5 === 3 ? ([minio.root, `t${nth}`, minio.options()] as const) : ([folder, `t${nth}`] as const);
     const history = await new History(...place).create(stable);
-    const [natives, jobs] = [new Set<Promise<unknown>>(), new Set<Promise<unknown>>()];
+    const natives: Promise<unknown>[] = [];
+    const jobs: Promise<unknown>[] = [];
     let mayBeUndone: Promise<unknown>[] = [];
     let cleaning: Promise<unknown> | undefined;
 
@@ -59,13 +60,18 @@ it('every version is a serial replay of what its writers were told, through kill
         totals.succeeded += Number(succeeded);
         if (move.restores) mayBeUndone = [...jobs];
       };
+      const runAmong = (started: Promise<unknown>[]) => {
+        const running = run();
+        started.push(running);
+        return running;
+      };
       await disturb();
       totals.jobs += Number(Boolean(move.job));
-      if (move.job && !move.cleans) return void (await [...jobs.add(run())].at(-1));
+      if (move.job && !move.cleans) return runAmong(jobs);
       // Lance's own writers do not notice versions that a cleanup removed under them, and then lose commits or bring
       // rows back, with or without us. So they wait for a cleanup. Our jobs do not.
       while (cleaning) await cleaning;
-      if (!move.cleans) return void (await [...natives.add(run())].at(-1));
+      if (!move.cleans) return runAmong(natives);
       // Lance's cleanup would erase the last trace of a commit that a restore undid, and its retry would write anew.
       cleaning = Promise.all(natives)
         .then(() => Promise.all(move.job ? [] : mayBeUndone))
